@@ -1,0 +1,49 @@
+"""Find every cell in a microscope image of any size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxcell.config import TrainingConfig as TrainingConfig
+    from jaxcell.detection import Model as Model
+    from jaxcell.detection import load_model as load_model
+    from jaxcell.errors import InputError as InputError
+    from jaxcell.io import open_image as open_image
+    from jaxcell.io import read_points as read_points
+    from jaxcell.metrics import Scores as Scores
+    from jaxcell.points import Cells as Cells
+    from jaxcell.workflows.demonstration import demo as demo
+    from jaxcell.workflows.detection import detect as detect
+    from jaxcell.workflows.evaluation import evaluate as evaluate
+    from jaxcell.workflows.information import info as info
+    from jaxcell.workflows.training import train as train
+    from jaxcell.workflows.tuning import tune as tune
+
+# Imported on first use, so that `jaxcell --help` and `evaluate` do not wait for JAX.
+_HOMES = {
+    "Cells": "points",
+    "InputError": "errors",
+    "Model": "detection",
+    "Scores": "metrics",
+    "TrainingConfig": "config",
+    "demo": "workflows.demonstration",
+    "detect": "workflows.detection",
+    "evaluate": "workflows.evaluation",
+    "info": "workflows.information",
+    "load_model": "detection",
+    "open_image": "io",
+    "read_points": "io",
+    "train": "workflows.training",
+    "tune": "workflows.tuning",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxcell' has no attribute {name!r}")
+    return getattr(import_module(f"jaxcell.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

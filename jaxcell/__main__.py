@@ -1,0 +1,3 @@
+from jaxcell.cli import main
+
+raise SystemExit(main())

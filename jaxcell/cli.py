@@ -1,0 +1,154 @@
+"""The `jaxcell` command. Each subcommand calls the public function of the same name."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import jaxcell
+from jaxcell.errors import InputError
+from jaxcell.progress import log
+
+app = typer.Typer(
+    help="Find every cell in a microscope image. Axes are z,y,x and lengths are µm.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+DataDir = Annotated[Path, Argument(help="Images, each with a points file of the same stem.")]
+VoxelSize = Annotated[str | None, Option(metavar="Z,Y,X", help="In µm. Default: from the file.")]
+Diameter = Annotated[float | None, Option(help="A typical cell's diameter in µm.")]
+Dark = Annotated[bool | None, Option("--dark/--bright", help="Cells against their background.")]
+Axes = Annotated[str | None, Option(help="The stored axes, such as zcyx. Default: from the file.")]
+Channel = Annotated[int | None, Option(help="The channel with the cells, from 0.")]
+MarkerOrigin = Annotated[int | None, Option(help="Whether .marker files count from 0 or 1.")]
+Seed = Annotated[int, Option(help="Seeds all that is random.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def _output(what: str) -> Any:
+    return Option("--output", "-o", help=what)
+
+
+@app.command()
+def detect(
+    image: Annotated[Path, Argument(help="A TIFF, PNG, JPEG or Zarr image, or a folder of them.")],
+    output: Annotated[Path, _output("The CSV file, or a folder for a folder of images.")],
+    model: Annotated[str | None, Option(help="A model's folder, or 'none' for blobs.")] = None,
+    voxel_size: VoxelSize = None,
+    diameter: Diameter = None,
+    dark: Dark = None,
+    threshold: Annotated[float | None, Option(help="The least score of a cell.")] = None,
+    axes: Axes = None,
+    channel: Channel = None,
+) -> None:
+    """Find the cells in an image."""
+    jaxcell.detect(**locals())
+
+
+@app.command()
+def train(
+    data: DataDir,
+    output: Annotated[Path, _output("The folder for the model.")],
+    voxel_size: VoxelSize = None,
+    diameter: Diameter = None,
+    minutes: Annotated[float | None, Option(help="Time for the whole command. Default: 2.")] = None,
+    steps: Annotated[int | None, Option(help="Instead of --minutes: repeats exactly.")] = None,
+    seed: Seed = 0,
+    arch: Annotated[str | None, Option(help="compact (the default) or unet.")] = None,
+    config: Annotated[Path | None, Option(help="A TOML recipe.")] = None,
+    dark: Dark = None,
+    axes: Axes = None,
+    channel: Channel = None,
+    marker_origin: MarkerOrigin = None,
+) -> None:
+    """Train a model on clicked points."""
+    jaxcell.train(**locals())
+
+
+@app.command()
+def tune(
+    model: Annotated[Path, Argument(help="A model's folder.")],
+    data: DataDir,
+    output: Annotated[Path | None, _output("Save a copy here. Default: update the card.")] = None,
+    voxel_size: VoxelSize = None,
+    max_distance: Annotated[float | None, Option(help="In µm. Default: a cell's radius.")] = None,
+    trials: Annotated[int, Option(help="Steps of the search.")] = 50,
+    seed: Seed = 0,
+    axes: Axes = None,
+    channel: Channel = None,
+    marker_origin: MarkerOrigin = None,
+) -> None:
+    """Tune a model's detector on labelled images."""
+    jaxcell.tune(**locals())
+
+
+@app.command()
+def evaluate(
+    found: Annotated[Path, Argument(help="Detections: a points file or a folder of them.")],
+    truth: Annotated[Path, Argument(help="True points: a points file or a folder of them.")],
+    max_distance: Annotated[float, Option(help="How far apart a pair may be, in µm.")],
+    voxel_size: VoxelSize = None,
+    marker_origin: MarkerOrigin = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score detections against true points."""
+    scores = jaxcell.evaluate(
+        found, truth, max_distance, voxel_size=voxel_size, marker_origin=marker_origin
+    )
+    _show(scores.as_dict(), as_json)
+
+
+@app.command()
+def info(
+    path: Annotated[Path | None, Argument(help="An image or a model's folder.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Describe an image or a model, and the device."""
+    _show(jaxcell.info(path), as_json)
+
+
+@app.command()
+def demo(
+    output: Annotated[Path | None, _output("A new folder. Default: jaxcell-demo.")] = None,
+    minutes: Annotated[float, Option(help="Time for training.")] = 0.7,
+    seed: Seed = 0,
+) -> None:
+    """Train, detect and score on a synthetic volume."""
+    scores = jaxcell.demo(output, minutes=minutes, seed=seed)
+    print(f"F1 {scores.f1:.3f} (precision {scores.precision:.3f}, recall {scores.recall:.3f})")
+
+
+def _show(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts))
+        return
+    for name, value in facts.items():
+        print(f"{name:<14}{value:.4f}" if isinstance(value, float) else f"{name:<14}{value}")
+
+
+def main(args: list[str] | None = None) -> int:
+    """Run the command and return its exit status: 2 for a user's mistake."""
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    # What tifffile logs about a damaged file, our own error says in one line.
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    args = sys.argv[1:] if args is None else args
+    try:
+        return app(args or ["--help"], prog_name="jaxcell", standalone_mode=False) or 0
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+    except typer.TyperException as error:
+        print(f"Error: {error.format_message()} See jaxcell --help.", file=sys.stderr)
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+    return 2

@@ -1,0 +1,96 @@
+"""A trained model, and the folder that stores it."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcell.config import DetectorConfig, NetworkConfig, Normalisation, from_mapping
+from jaxcell.errors import InputError
+from jaxcell.geometry import Grid, Lengths, Shape
+from jaxcell.io.outputs import atomic, check_writable, read_versioned
+from jaxcell.io.weights import load_weights, save_weights
+from jaxcell.nets import Network, build_network, init_variables
+
+CARD, WEIGHTS = "card.json", "weights"
+FORMAT, VERSION = "jaxcell-model", 1
+
+
+@dataclass(frozen=True)
+class Card:
+    """All that there is to a model but its weights; docs/formats.md describes each field."""
+
+    architecture: NetworkConfig
+    voxel_size: Lengths
+    diameter: float
+    binning: Shape
+    dark: bool
+    normalisation: Normalisation
+    detector: DetectorConfig
+    validation: dict[str, Any]
+    training: dict[str, Any]
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.voxel_size, self.diameter, self.binning)
+
+    @property
+    def network(self) -> Network:
+        return build_network(self.architecture, len(self.voxel_size))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A network's variables and its card. `path` is the folder that it came from, if any."""
+
+    card: Card
+    variables: Any
+    path: Path | None = None
+
+    def __repr__(self) -> str:
+        card = self.card
+        return f"Model({card.architecture.arch}, voxel_size={card.voxel_size}, {card.diameter} µm)"
+
+    def save(self, path: str | Path) -> None:
+        """Write the model to a folder that is new, empty or holds an earlier model."""
+        check_model_output(Path(path))
+        with atomic(Path(path)) as folder:
+            folder.mkdir()
+            save_weights(folder / WEIGHTS, self.variables)
+            write_card(self.card, folder)
+
+
+def write_card(card: Card, folder: Path) -> None:
+    content = {"format": FORMAT, "version": VERSION, **asdict(card)}
+    with atomic(folder / CARD) as file:
+        file.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def is_model(path: Path) -> bool:
+    return read_versioned(path / CARD, FORMAT, VERSION) is not None
+
+
+def check_model_output(path: Path) -> None:
+    check_writable(path)
+    if path.exists():
+        ours = {CARD, WEIGHTS, ".DS_Store"} if is_model(path) else set()
+        if not path.is_dir() or {child.name for child in path.iterdir()} - ours:
+            raise InputError(
+                f"{path} holds other things than a model. Choose a new folder with -o."
+            )
+
+
+def load_model(path: str | Path) -> Model:
+    """Open a folder that `train` wrote."""
+    path = Path(path)
+    content = read_versioned(path / CARD, FORMAT, VERSION)
+    if content is None:
+        cause = f"has no readable {CARD}" if path.exists() else "does not exist"
+        raise InputError(f"The model {path} {cause}. Name a folder that `jaxcell train` wrote.")
+    card = from_mapping(Card, content, path / CARD)
+    shapes = jax.eval_shape(lambda: init_variables(card.network, 0))
+    like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return Model(card, load_weights(path / WEIGHTS, like), path)

@@ -1,0 +1,67 @@
+"""The two compiled steps of a block. What passes between them stays on the device."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcell.geometry import Grid
+from jaxcell.intensity import bin_voxels
+from jaxcell.nets import Network
+from jaxcell.peaks import (
+    Maxima,
+    Profiles,
+    difference_of_gaussians,
+    local_maxima,
+    measure_profiles,
+)
+from jaxcell.peaks.maxima import in_box
+
+
+class Maps(NamedTuple):
+    """The binned image, bright cells above a background of 0, and the map to look for peaks in."""
+
+    image: Array
+    centres: Array
+
+
+@partial(jax.jit, static_argnames=("grid", "network"))
+def draw_maps(
+    voxels: Array,
+    extent: Array,
+    sign: float,
+    background: float,
+    unit: float,
+    variables: Any,
+    *,
+    grid: Grid,
+    network: Network | None,
+) -> tuple[Array, Array | None]:
+    image = sign * bin_voxels(voxels, grid.binning) - background
+    if network is None:
+        return image, None
+    inside = in_box(image.shape, [0] * image.ndim, extent)
+    logits: Any = network.apply(variables, jnp.arcsinh(image / unit)[None], inside[None])
+    return image, jax.nn.sigmoid(logits[0])
+
+
+@partial(jax.jit, static_argnames=("grid", "capacity"))
+def list_peaks(
+    maps: Maps,
+    extent: Array,
+    box: Array,
+    taps: tuple[Array, ...],
+    scales: int,
+    threshold: float,
+    *,
+    grid: Grid,
+    capacity: int,
+) -> tuple[Maxima, Profiles, Array]:
+    """The peaks in `box`, what the image looks like there, and the strongest response."""
+    response = difference_of_gaussians(maps.centres, taps, extent, scales)
+    wanted = in_box(response.shape, box[0], box[1])
+    maxima = local_maxima(response, threshold, capacity, extent, wanted)
+    profiles = measure_profiles(maps.image, maxima.voxels, grid.diameter / 2, grid.spacing, extent)
+    return maxima, profiles, jnp.where(wanted, response, -jnp.inf).max()

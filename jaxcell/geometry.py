@@ -1,0 +1,138 @@
+"""Boxes, and the one place where sizes in µm become sizes in voxels."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxcell.errors import InputError
+
+Shape = tuple[int, ...]
+Lengths = tuple[float, ...]
+
+STEPS_PER_CELL = 7.5
+MIN_CELL_VOXELS = 2
+MAX_CELL_VOXELS = 500
+
+
+@dataclass(frozen=True)
+class Box:
+    """The voxels from `start` up to but not including `stop`."""
+
+    start: Shape
+    stop: Shape
+
+    @classmethod
+    def of(cls, start: Iterable[Any], stop: Iterable[Any]) -> "Box":
+        return cls(tuple(map(int, start)), tuple(map(int, stop)))
+
+    @classmethod
+    def whole(cls, shape: Shape) -> "Box":
+        return cls.of([0] * len(shape), shape)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(b - a for a, b in zip(self.start, self.stop, strict=True))
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.start, self.stop))
+
+    def clipped(self, shape: Shape) -> "Box":
+        return Box.of(np.clip(self.start, 0, shape), np.clip(self.stop, 0, shape))
+
+    def grown(self, margin: Any) -> "Box":
+        return Box.of(np.subtract(self.start, margin), np.add(self.stop, margin))
+
+    def shifted(self, offset: Any) -> "Box":
+        return Box.of(np.add(self.start, offset), np.add(self.stop, offset))
+
+    def scaled(self, factors: Shape) -> "Box":
+        return Box.of(np.multiply(self.start, factors), np.multiply(self.stop, factors))
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Which points lie in the box's voxels; a voxel reaches 0.5 from its centre."""
+        return ((points + 0.5 >= self.start) & (points + 0.5 < self.stop)).all(axis=-1)
+
+    def __str__(self) -> str:
+        return "[" + ", ".join(f"{s.start}:{s.stop}" for s in self.slices) + "]"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The working grid: voxels averaged in bins, so that work is spent by the cell.
+
+    >>> Grid.for_cells((4, 0.75, 0.75), diameter=10).binning
+    (1, 2, 2)
+    """
+
+    voxel_size: Lengths
+    diameter: float
+    binning: Shape
+
+    @classmethod
+    def for_cells(cls, voxel_size: Lengths, diameter: float, binned: bool = True) -> "Grid":
+        widths = [positive(diameter, "--diameter") / size for size in voxel_size]
+        if not MIN_CELL_VOXELS <= max(widths) <= MAX_CELL_VOXELS:
+            raise InputError(
+                f"A cell of {diameter:g} µm is {max(widths):.3g} voxels wide at a voxel size of "
+                f"{times(voxel_size)} µm, and jaxcell takes {MIN_CELL_VOXELS} to "
+                f"{MAX_CELL_VOXELS}. Check that --diameter and --voxel-size are both in µm."
+            )
+        binning = tuple(max(1, round(w / STEPS_PER_CELL)) if binned else 1 for w in widths)
+        return cls(tuple(voxel_size), float(diameter), binning)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.binning)
+
+    @property
+    def spacing(self) -> Lengths:
+        """The length of one step of the grid, in µm."""
+        return tuple(v * b for v, b in zip(self.voxel_size, self.binning, strict=True))
+
+    @property
+    def cell(self) -> Lengths:
+        """A cell's diameter in steps."""
+        return tuple(self.diameter / step for step in self.spacing)
+
+    def covering(self, shape: Shape) -> Shape:
+        """The number of steps that cover an image."""
+        return tuple(-(-n // b) for n, b in zip(shape, self.binning, strict=True))
+
+    def to_voxels(self, steps: np.ndarray) -> np.ndarray:
+        return (steps + 0.5) * self.binning - 0.5
+
+
+def round_up(values: Any, multiples: Any) -> Shape:
+    return tuple(int(n) for n in np.ceil(np.divide(values, multiples)) * multiples)
+
+
+def positive(value: Any, name: str) -> float:
+    """`value` as a finite number above zero."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise InputError(f"{name} must be a number above 0, not {value!r}.")
+    return number
+
+
+def as_voxel_size(value: Any, ndim: int, name: str) -> Lengths:
+    """A voxel size from one number, one for each axis, or text such as "2,0.65,0.65"."""
+    parts = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
+    sizes = tuple(positive(part, "Each length in --voxel-size") for part in parts)
+    if len(sizes) not in (1, ndim):
+        raise InputError(
+            f"{name} is {ndim}D, but the voxel size has {len(sizes)} values. "
+            f"Give --voxel-size as {','.join('zyx'[-ndim:])} in µm."
+        )
+    return sizes * (ndim // len(sizes))
+
+
+def times(values: Iterable[float]) -> str:
+    """A shape or voxel size for a message."""
+    return " x ".join(f"{v}" if isinstance(v, int) else f"{v:.4g}" for v in values)

@@ -1,0 +1,66 @@
+"""Outputs are checked before the work starts, and appear whole or not at all."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxcell.errors import InputError
+
+
+def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse an output that would replace an input or cannot be made. Creates nothing."""
+    for source in inputs:
+        if source.resolve().is_relative_to(path.resolve()):
+            raise InputError(f"Writing {path} would replace the input {source}. Choose another -o.")
+    with _writing(path):
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".jaxcell-") as probe:
+            (Path(probe) / path.name).touch()
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A scratch path for a file or folder, which replaces `path` if the block succeeds."""
+    with _writing(path):
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".jaxcell-") as scratch:
+            new, old = Path(scratch) / f"new{path.suffix}", Path(scratch) / "old"
+            yield new
+            if new.is_dir() and path.is_dir():
+                os.replace(path, old)
+            try:
+                os.replace(new, path)
+            finally:
+                if old.exists() and not path.exists():
+                    os.replace(old, path)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise InputError(f"Cannot write {path}: {cause}. Choose another place with -o.") from error
+
+
+def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any] | None:
+    """One of our JSON files, or None if `path` is not a file of this `kind`."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    if not isinstance(content, dict) or content.pop("format", None) != kind:
+        return None
+    version = content.pop("version", None)
+    if version not in range(1, newest + 1):
+        raise InputError(
+            f"{path} has format version {version}, and this jaxcell reads up to {newest}. "
+            "Upgrade jaxcell."
+        )
+    return content

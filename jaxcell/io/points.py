@@ -1,0 +1,111 @@
+"""Points in: CSV and Vaa3D markers. Cells out: CSV with a JSON record beside it."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcell.errors import InputError
+from jaxcell.io.outputs import atomic, read_versioned
+from jaxcell.io.tables import SEPARATORS, Table, find_table, read_lines
+from jaxcell.points import Cells
+
+POINT_SUFFIXES = (".csv", ".tsv", ".marker")
+RECORD_FORMAT = "jaxcell-cells"
+RECORD_VERSION = 1
+ROWS_PER_WRITE = 50_000
+
+
+def read_points(path: str | Path, marker_origin: int | None = None) -> np.ndarray:
+    """(z, y, x) or (y, x) positions in voxels, counted from 0.
+
+    An empty file gives shape (0, 0). `marker_origin` says whether a `.marker` file counts from
+    0 or 1, and is needed only where the file does not show it.
+    """
+    path = Path(path)
+    lines = read_lines(path)
+    if all(line.startswith("#") or not line.strip(SEPARATORS) for line in lines):
+        return np.empty((0, 0))
+    table = find_table(path, lines, lambda header: _axis_columns(header) is not None)
+    if path.suffix.lower() == ".marker":
+        return _read_markers(path, lines, table, marker_origin)
+    if table is None:
+        raise InputError(
+            f"{path} has no header that names the columns x and y (and z in 3D) once each, above "
+            "rows of numbers, so their order is ambiguous. Add a first line such as z,y,x."
+        )
+    if "slice" in map(str.lower, table.header) and "z" not in map(str.lower, table.header):
+        raise InputError(
+            f"{path} looks like Fiji's results, whose X and Y may be in µm and whose Slice counts "
+            "from 1. Give columns z, y and x in voxels, counted from 0."
+        )
+    return table.numbers(_axis_columns(table.header) or [])
+
+
+def _axis_columns(header: list[str]) -> list[int] | None:
+    """Where z (if any), y and x stand. napari's columns are axis-0, axis-1 and axis-2."""
+    names = [re.sub(r"\s*[(\[](px|pixels?|voxels?)[)\]]$", "", name.lower()) for name in header]
+    napari = [f"axis-{i}" for i in range(sum(name.startswith("axis-") for name in names))]
+    axes = napari if len(napari) in (2, 3) else list("zyx" if "z" in names else "yx")
+    return [names.index(a) for a in axes] if all(names.count(a) == 1 for a in axes) else None
+
+
+def _read_markers(
+    path: Path, lines: list[str], table: Table | None, origin: int | None
+) -> np.ndarray:
+    """Vaa3D counts from 1. BCFind's files have the same suffix and count from 0."""
+    named = table is not None
+    table = table or Table(path, list("xyz"), lines, 1, ",")
+    has_more_columns = len(next(table.rows(), (0, []))[1]) > 3
+    header_line = lines[table.first_line - 2] if named else ""
+    if origin not in (None, 0, 1):
+        raise InputError(f"--marker-origin must be 0 or 1, not {origin}.")
+    if origin is None:
+        if has_more_columns or header_line.startswith("##"):
+            origin = 1
+        elif header_line.startswith("#"):
+            origin = 0
+        else:
+            raise InputError(
+                f"{path} does not show whether it counts from 1 (Vaa3D) or from 0 (BCFind). "
+                "Give --marker-origin 1 or 0."
+            )
+    return table.numbers(_axis_columns(table.header) or [], extra_cells=True) - origin
+
+
+def as_rank(points: np.ndarray, ndim: int, name: object) -> np.ndarray:
+    """Points for an image of this rank. A 2D image is the plane z = 0."""
+    if not len(points):
+        return np.empty((0, ndim))
+    if points.shape[1] == 3 and ndim == 2 and np.abs(points[:, 0]).max() <= 0.5:
+        return points[:, 1:]
+    if points.shape[1] != ndim:
+        raise InputError(f"{name} has {points.shape[1]}D points, where {ndim}D ones are needed.")
+    return points
+
+
+def record_path(table: Path) -> Path:
+    return table.with_suffix(".json")
+
+
+def read_record(table: Path) -> dict[str, Any]:
+    """What `detect` recorded beside a table, or nothing if the table is another program's."""
+    path = record_path(table)
+    return read_versioned(path, RECORD_FORMAT, RECORD_VERSION) or {}
+
+
+def write_cells(cells: Cells, path: Path) -> None:
+    columns = cells.columns
+    row = ",".join(["%.3f"] * cells.positions.shape[1] + ["%.6g", "%.4g", "%.6g"]) + "\n"
+    record = {"format": RECORD_FORMAT, "version": RECORD_VERSION, **cells.record}
+    with atomic(path) as table, atomic(record_path(path)) as beside:
+        beside.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        with table.open("w", encoding="utf-8", newline="") as file:
+            file.write(",".join(columns) + "\n")
+            for start in range(0, len(cells), ROWS_PER_WRITE):
+                part = np.column_stack(
+                    [c[start : start + ROWS_PER_WRITE] for c in columns.values()]
+                )
+                file.write(row * len(part) % tuple(part.ravel().tolist()))

@@ -1,0 +1,64 @@
+"""Cropped, transposed and resampled views of a volume. They too are read box by box."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from jaxcell.geometry import Box, Lengths, Shape
+from jaxcell.io.images import Volume
+
+
+def cropped(volume: Volume, box: Box) -> Volume:
+    return replace(volume, shape=box.shape, read=lambda part: volume.read(part.shifted(box.start)))
+
+
+def transposed(volume: Volume, order: Shape) -> Volume:
+    """Axis i of the view is axis `order[i]` of the volume."""
+    back = np.argsort(order)
+
+    def read(box: Box) -> np.ndarray:
+        return volume.read(Box.of(np.take(box.start, back), np.take(box.stop, back))).transpose(
+            order
+        )
+
+    shape = tuple(volume.shape[axis] for axis in order)
+    voxel_size = tuple(volume.known_voxel_size[axis] for axis in order)
+    return replace(volume, shape=shape, voxel_size=voxel_size, read=read)
+
+
+def resampled(volume: Volume, voxel_size: Lengths) -> Volume:
+    """Linear interpolation, widened to an average where the new voxels are larger.
+
+    The two grids share the outer corner of their first voxel.
+    """
+    factors = np.divide(voxel_size, volume.known_voxel_size)
+    if (factors == 1).all():
+        return volume
+
+    def read(box: Box) -> np.ndarray:
+        spans = zip(box.slices, factors, volume.shape, strict=True)
+        matrices, starts, stops = zip(*(_weights(*span) for span in spans), strict=True)
+        values = volume.read(Box.of(starts, stops)).astype(np.float32)
+        for axis in np.argsort(-factors, kind="stable"):  # shrink first, to move less
+            if factors[axis] != 1:
+                moved = np.moveaxis(values, axis, 0)
+                product = matrices[axis] @ moved.reshape(len(moved), -1)
+                values = np.moveaxis(product.reshape(-1, *moved.shape[1:]), 0, axis)
+        return values
+
+    shape = tuple(max(1, round(n / f)) for n, f in zip(volume.shape, factors, strict=True))
+    return Volume(volume.name, shape, np.dtype(np.float32), tuple(voxel_size), read)
+
+
+def _weights(span: slice, factor: float, length: int) -> tuple[sparse.csr_array, int, int]:
+    """The matrix that makes `span` of a new axis, and the range of old voxels that it takes."""
+    centres = (np.arange(span.start, span.stop)[:, None] + 0.5) * factor - 0.5
+    half = int(np.ceil(factor / 2 + 0.5))
+    taps = np.rint(centres).astype(int) + np.arange(-half, half + 1)
+    weights = np.clip((max(factor, 1) + 1) / 2 - np.abs(taps - centres), 0, 1)
+    weights /= weights.sum(axis=1, keepdims=True)
+    rows, columns = np.nonzero(weights)
+    taken = np.clip(taps[rows, columns], 0, length - 1)
+    entries = weights[rows, columns].astype(np.float32), (rows, taken - taken.min())
+    return sparse.csr_array(entries), taken.min(), taken.max() + 1

@@ -1,0 +1,80 @@
+"""Local maxima as a list of fixed length."""
+
+import itertools
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+class Maxima(NamedTuple):
+    """The first `found` rows are real. If that is more than the capacity, some are missing."""
+
+    voxels: Array
+    offsets: Array
+    values: Array
+    found: Array
+
+
+def in_box(shape: tuple[int, ...], start: Any, stop: Any) -> Array:
+    """A mask of the voxels from `start` up to `stop`, which may be traced."""
+    axes = jnp.indices(shape, sparse=True)
+    return reduce(jnp.logical_and, ((i >= start[a]) & (i < stop[a]) for a, i in enumerate(axes)))
+
+
+def maximum_filter(image: Array) -> Array:
+    """The largest value within one voxel along every axis.
+
+    >>> maximum_filter(jnp.array([0.0, 0.0, 2.0, 1.0, 0.0])).tolist()
+    [0.0, 2.0, 2.0, 2.0, 1.0]
+    """
+    for axis, length in enumerate(image.shape):
+        widths = [(1, 1) if a == axis else (0, 0) for a in range(image.ndim)]
+        padded = jnp.pad(image, widths, constant_values=-jnp.inf)
+        before, after = (lax.slice_in_dim(padded, i, i + length, axis=axis) for i in (0, 2))
+        image = jnp.maximum(jnp.maximum(before, after), image)
+    return image
+
+
+def local_maxima(
+    response: Array, threshold: Any, capacity: int, extent: Any = None, where: Any = True
+) -> Maxima:
+    """Voxels above `threshold` that no neighbour exceeds, with sub-voxel offsets.
+
+    The image ends at `extent`, and only maxima in the mask `where` are listed. Tied neighbours
+    may both be listed, at one position; `prune_overlaps` keeps the first.
+
+    >>> found = local_maxima(jnp.array([0.0, 1.0, 3.0, 2.0, 0.0]), 0.5, capacity=2)
+    >>> int(found.found), int(found.voxels[0, 0]), round(float(found.offsets[0, 0]), 2)
+    (1, 2, 0.17)
+    """
+    extent = jnp.asarray(response.shape if extent is None else extent)
+    response = jnp.where(in_box(response.shape, [0] * response.ndim, extent), response, -jnp.inf)
+    is_peak = (response == maximum_filter(response)) & (response > threshold) & where
+    voxels, count = _list_voxels(is_peak, capacity)
+
+    def at(offset: Any) -> Array:
+        return response[tuple(jnp.clip(voxels + offset, 0, extent - 1).T)]
+
+    steps = np.eye(response.ndim, dtype=int)
+    values = at(0)
+    before, after = (jnp.stack([at(sign * step) for step in steps], 1) for sign in (-1, 1))
+    curvature = before + after - 2 * values[:, None]
+    vertex = jnp.where(curvature < 0, 0.5 * (before - after) / curvature, 0)
+    return Maxima(voxels, vertex, values, count)
+
+
+def _list_voxels(is_peak: Array, capacity: int) -> tuple[Array, Array]:
+    """One peak for each 2ⁿ cube: two in a cube are tied, and the search is 2ⁿ times shorter."""
+    corners = list(itertools.product((0, 1), repeat=is_peak.ndim))
+    is_peak = jnp.pad(is_peak, [(0, n % 2) for n in is_peak.shape])
+    codes = (
+        is_peak[tuple(slice(c, None, 2) for c in corner)] * np.int8(len(corners) - i)
+        for i, corner in enumerate(corners)
+    )
+    code = reduce(jnp.maximum, codes)
+    cubes = jnp.nonzero(code, size=capacity)
+    corner = jnp.array(corners)[-code[cubes]]
+    return 2 * jnp.stack(cubes, axis=1) + corner, jnp.count_nonzero(code)

@@ -1,0 +1,44 @@
+"""Drop the weaker of two blobs that overlap."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+
+def overlap_fraction(distance: np.ndarray, a: np.ndarray, b: np.ndarray, ndim: int) -> np.ndarray:
+    """The share of the smaller of two discs or balls, of radii a and b, inside the other."""
+    small, large = np.minimum(a, b), np.maximum(a, b)
+    distance = np.clip(distance, np.maximum(large - small, 1e-9 * small), large + small)
+    to_chord = (distance**2 + small**2 - large**2) / (2 * distance)
+
+    def cap(radius: np.ndarray, to_base: np.ndarray) -> np.ndarray:
+        cosine = np.clip(to_base / radius, -1, 1)
+        if ndim == 2:
+            share = (np.arccos(cosine) - cosine * np.sqrt(1 - cosine**2)) / np.pi
+        else:
+            share = (1 - cosine) ** 2 * (2 + cosine) / 4
+        return share * radius**ndim
+
+    return (cap(small, to_chord) + cap(large, distance - to_chord)) / small**ndim
+
+
+def prune_overlaps(
+    positions: np.ndarray, radii: np.ndarray, scores: np.ndarray, overlap: float
+) -> np.ndarray:
+    """A mask of the blobs that no stronger blob overlaps by more than `overlap`.
+
+    A blob's fate depends on its neighbours alone, not on their fate. Of two equal scores the
+    position that sorts first wins, so the order of the rows does not matter.
+    """
+    keep = np.ones(len(positions), bool)
+    if len(positions) < 2:
+        return keep
+    tree = KDTree(positions, balanced_tree=False, compact_nodes=False)
+    # Half of the smaller blob is inside the larger only once its centre is.
+    reach = radii.max() * max(1, 2 - 2 * overlap)
+    i, j = tree.query_pairs(reach, output_type="ndarray").T
+    apart = positions[j] - positions[i]
+    fraction = overlap_fraction(np.linalg.norm(apart, axis=1), radii[i], radii[j], apart.shape[1])
+    i_sorts_first = apart[np.arange(len(apart)), np.argmax(apart != 0, axis=1)] >= 0
+    i_wins = np.where(scores[i] == scores[j], i_sorts_first, scores[i] > scores[j])
+    keep[np.where(i_wins, j, i)[fraction > overlap]] = False
+    return keep

@@ -1,0 +1,37 @@
+"""Changes of appearance that another sample, stain or microscope would bring.
+
+Patches are linear, with the background at 0 and noise of at most 1 / `times_noise`.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from jaxcell.config import Normalisation
+from jaxcell.geometry import Lengths, Shape
+
+
+def vary_appearance(
+    patch: np.ndarray, cell: Lengths, rng: np.random.Generator, strength: float
+) -> np.ndarray:
+    """Blur, gamma, gain, noise and background, each now and then."""
+    if rng.random() < 0.2:
+        patch = ndimage.gaussian_filter(patch, np.multiply(cell, strength * rng.uniform(0, 0.12)))
+    if rng.random() < 0.3:
+        gamma = np.exp(strength * rng.normal(0, 0.2))
+        patch = patch * (np.abs(patch) / 2 + np.float32(0.1)) ** np.float32(gamma - 1)
+    spread = 0.7 if rng.random() < 0.3 else 0.2
+    patch = patch * np.float32(np.exp(strength * rng.normal(0, spread)))
+    if rng.random() < 0.25:
+        patch = patch + _noise(patch.shape, rng, strength * rng.uniform(0, 1.5))
+    offset = rng.normal(0, 0.1) + (rng.exponential(1.0) - 0.3 if rng.random() < 0.15 else 0)
+    return patch + np.float32(strength * offset)
+
+
+def empty_field(shape: Shape, rng: np.random.Generator) -> np.ndarray:
+    """A constant or noisy field without cells, which densely labelled crops never show."""
+    field = _noise(shape, rng, rng.choice([0, 0.5, 1, 1.5, 3]))
+    return field + np.float32(rng.choice([0, 0, rng.normal(0, 2)]))
+
+
+def _noise(shape: Shape, rng: np.random.Generator, level: float) -> np.ndarray:
+    return rng.standard_normal(shape, np.float32) * np.float32(level / Normalisation.times_noise)

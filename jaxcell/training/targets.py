@@ -1,0 +1,40 @@
+"""The map that a network learns to draw: a Gaussian on each point."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from jaxcell.geometry import Lengths, Shape
+
+# Neighbours stay this many σ apart, so that their peaks do not merge.
+SEPARATION = 3.5
+
+
+def adaptive_sigmas(points: np.ndarray, sigma: float) -> np.ndarray:
+    """`sigma` for each point in µm, narrowed down to half where another point is near."""
+    if len(points) < 2:
+        return np.full(len(points), sigma)
+    nearest = KDTree(points).query(points, k=2)[0][:, 1]
+    return np.clip(nearest / SEPARATION, sigma / 2, sigma)
+
+
+def draw_gaussians(
+    shape: Shape, points: np.ndarray, sigmas: np.ndarray, spacing: Lengths
+) -> np.ndarray:
+    """The maximum of Gaussians of height 1 at `points` (in voxels), with `sigmas` in µm.
+
+    No Gaussian is narrower than 0.6 voxels, or one between two planes would vanish.
+    """
+    canvas = np.zeros(np.prod(shape), np.float32)
+    if len(points):
+        widths = np.maximum(sigmas[:, None] / spacing, 0.6)
+        values, index = np.ones((len(points), 1), np.float32), np.zeros((len(points), 1), int)
+        for axis, length in enumerate(shape):
+            half = round(2.7 * widths[:, axis].max())
+            along = np.rint(points[:, [axis]]).astype(int) + np.arange(-half, half + 1)
+            bell = np.exp(-0.5 * ((along - points[:, [axis]]) / widths[:, [axis]]) ** 2)
+            bell = (bell * ((along >= 0) & (along < length))).astype(np.float32)
+            values = (values[:, :, None] * bell[:, None]).reshape(len(points), -1)
+            index = index[:, :, None] * length + np.clip(along, 0, length - 1)[:, None]
+            index = index.reshape(len(points), -1)
+        np.maximum.at(canvas, index.ravel(), values.ravel())
+    return canvas.reshape(shape)

@@ -1,0 +1,135 @@
+"""Tune the blob detector for F1 on validation data, with hyperopt's TPE."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from jaxcell.config import DetectorConfig
+from jaxcell.detection import Model
+from jaxcell.detection.labelled import LabelledImage
+from jaxcell.detection.scan import Candidates, Scan
+from jaxcell.geometry import Box
+from jaxcell.io.views import cropped
+from jaxcell.metrics import Scores, candidate_pairs, most_pairs
+from jaxcell.progress import Progress
+
+THRESHOLDS = np.geomspace(0.03, 1.2, 48)
+# In cell radii. A wider Gaussian would widen the halo of every block.
+WIDEST_GAUSSIAN = 1.1
+MIN_TRIALS = 8
+START = {"finest": 0.3, "span": 0.9, "scales": 1, "overlap": 0.5}
+
+
+def detector_at(diameter: float, trial: dict[str, Any] = START) -> DetectorConfig:
+    """A point of the search space. `span` places the widest Gaussian, from narrow to the limit."""
+    finest, scales = trial["finest"], int(trial["scales"])
+    ratio = (1.3 * (WIDEST_GAUSSIAN / finest / 1.3) ** trial["span"]) ** (1 / scales)
+    smallest = finest * diameter / 2
+    largest = smallest * ratio ** (scales - 1)
+    return DetectorConfig(smallest, largest, ratio, trial["overlap"], float(THRESHOLDS[0]))
+
+
+class _Region:
+    """A labelled box with its maps, which are drawn once for all trials."""
+
+    def __init__(self, model: Model, image: LabelledImage, box: Box, max_distance: float) -> None:
+        card, self.max_distance = model.card, max_distance
+        self.grid = card.grid
+        # Context for the network and for matching, on the grid that the whole image would use.
+        unit = np.multiply(card.network.multiple, card.binning)
+        wide = box.grown(np.ceil(1.5 * card.diameter / np.array(card.voxel_size)))
+        wide = Box.of(wide.start // unit * unit, wide.stop).clipped(image.volume.shape)
+        self.box = box.shifted(np.negative(wide.start))
+        self.points = image.points[wide.contains(image.points)] - wide.start
+        self.voxel_size = image.volume.known_voxel_size
+        widest = detector_at(card.diameter, START | {"span": 1.001, "scales": 2})
+        scan = Scan(cropped(image.volume, wide), self.grid, image.levels, card.dark, model, widest)
+        self.scan = scan
+        self.maps = [(block, scan.draw(block, scan.read(block))) for block in scan.layout]
+
+    def counts(self, detector: DetectorConfig) -> np.ndarray:
+        """(tp, fp, fn) at each threshold. A pair may cross the box's face."""
+        parts = (self.scan.peaks(block, maps, detector)[0] for block, maps in self.maps)
+        found = Candidates.joined(parts).pruned(self.grid, detector.overlap)
+        found = found.select(np.argsort(-found.score))
+        positions = self.grid.to_voxels(found.positions)
+        positions = np.clip(positions, 0, np.subtract(self.scan.volume.shape, 1))
+        graph = candidate_pairs(
+            positions * self.voxel_size, self.points * self.voxel_size, self.max_distance
+        )
+        found_inside, true_inside = self.box.contains(positions), self.box.contains(self.points)
+        kept, row = np.unique(np.searchsorted(-found.score, -THRESHOLDS), return_inverse=True)
+        counts = []
+        for count in kept:
+            partner = most_pairs(graph[:count])
+            tp = true_inside[partner[partner >= 0]].sum()
+            counts.append((tp, found_inside[:count][partner < 0].sum(), true_inside.sum() - tp))
+        return np.array(counts)[row]
+
+
+def tune_detector(
+    model: Model,
+    validation: Sequence[tuple[LabelledImage, Box]],
+    trials: int,
+    seed: int,
+    max_distance: float | None = None,
+    deadline: float = math.inf,
+) -> Model:
+    """The model with its best detector and that detector's validation scores.
+
+    TPE searches radii, ratio and overlap. The threshold needs no search: each trial scores all.
+    """
+    from hyperopt import fmin, hp, tpe
+    from hyperopt.fmin import generate_trials_to_calculate
+
+    diameter = model.card.diameter
+    max_distance = max_distance or diameter / 2
+    regions = [_Region(model, image, box, max_distance) for image, box in validation]
+    results: list[tuple[float, DetectorConfig, Scores]] = []
+    progress = Progress("Tuning")
+
+    def loss(trial: dict[str, Any]) -> float:
+        detector = detector_at(diameter, trial)
+        counts = np.sum([region.counts(detector) for region in regions], axis=0)
+        scores = [Scores(*row) for row in counts.tolist()]
+        merit = _steady_f1(np.array([score.f1 for score in scores]))
+        best = int(np.argmax(merit))
+        detector = replace(detector, threshold=float(THRESHOLDS[best]))
+        results.append((merit[best], detector, scores[best]))
+        progress.update(len(results) / trials, f"trial {len(results)}")
+        return -merit[best]
+
+    def is_over(*_: Any) -> tuple[bool, list[Any]]:
+        late = len(results) >= MIN_TRIALS and time.monotonic() > deadline
+        return late or len(results) >= trials, []
+
+    space = {
+        "finest": hp.uniform("finest", 0.15, 0.75),
+        "span": hp.uniform("span", 0, 1),
+        "scales": hp.quniform("scales", 0.51, 2.49, 1),
+        "overlap": hp.uniform("overlap", 0.25, 0.75),
+    }
+    fmin(
+        loss,
+        space,
+        tpe.suggest,
+        max_evals=trials,
+        trials=generate_trials_to_calculate([START]),
+        rstate=np.random.default_rng(seed),
+        early_stop_fn=is_over,
+        verbose=False,
+    )
+    _, detector, scores = max(results, key=lambda result: result[0])
+    summary = scores.as_dict() | {"max_distance": max_distance, "trials": len(results)}
+    return replace(model, card=replace(model.card, detector=detector, validation=summary))
+
+
+def _steady_f1(f1: np.ndarray) -> np.ndarray:
+    """F1 averaged over nearby thresholds: a lucky spike loses, and a plateau's middle wins."""
+    near, far = (ndimage.gaussian_filter1d(f1, sigma, mode="constant") for sigma in (2, 8))
+    return 0.95 * near + 0.05 * far

@@ -1,0 +1,59 @@
+"""`jaxcell demo`."""
+
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import tifffile
+
+from jaxcell.errors import InputError
+from jaxcell.io import open_image
+from jaxcell.io.outputs import atomic, check_writable
+from jaxcell.metrics import Scores
+from jaxcell.phantoms import make_phantom
+from jaxcell.points import Cells
+from jaxcell.progress import log
+from jaxcell.report import save_overlay
+from jaxcell.workflows.detection import detect
+from jaxcell.workflows.evaluation import evaluate
+from jaxcell.workflows.training import train
+
+SHAPE, VOXEL_SIZE, DIAMETER, CELLS = (40, 160, 160), (2.0, 0.8, 0.8), 10.0, 450
+
+
+def demo(output: str | Path | None = None, *, minutes: float = 0.7, seed: int = 0) -> Scores:
+    """Train on one phantom, detect in another, and save both with the result and its picture.
+
+    `output` is a new or empty folder; by default jaxcell-demo, numbered if that exists.
+    """
+    folder = _free_name("jaxcell-demo") if output is None else Path(output)
+    check_writable(folder)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not empty. Choose a new folder with -o.")
+    log.info("Making two phantoms of %d cells in %s", CELLS, folder)
+    _write_phantom(folder / "train", 2 * abs(seed))
+    image, truth = _write_phantom(folder / "test", 2 * abs(seed) + 1)
+    model = train(folder / "train", folder / "model", diameter=DIAMETER, minutes=minutes, seed=seed)
+    cells = cast(Cells, detect(image, folder / "cells.csv", model=model))
+    scores = evaluate(cells, truth, DIAMETER / 2)
+    title = f"Found (circles) and true (crosses) cells in the middle slab. F1 {scores.f1:.3f}"
+    save_overlay(folder / "result.png", open_image(image), cells, truth, title)
+    log.info("Saved a picture of the result as %s", folder / "result.png")
+    return scores
+
+
+def _free_name(name: str) -> Path:
+    folder, number = Path(name), 1
+    while folder.exists():
+        number += 1
+        folder = Path(f"{name}-{number}")
+    return folder
+
+
+def _write_phantom(folder: Path, seed: int) -> tuple[Path, np.ndarray]:
+    image, centres = make_phantom(SHAPE, VOXEL_SIZE, DIAMETER, CELLS, seed)
+    sizes = {f"PhysicalSize{axis}": size for axis, size in zip("ZYX", VOXEL_SIZE, strict=True)}
+    with atomic(folder / "phantom.tif") as stack, atomic(folder / "phantom.csv") as table:
+        tifffile.imwrite(stack, image, ome=True, metadata={"axes": "ZYX", **sizes})
+        np.savetxt(table, centres, "%.2f", ",", header="z,y,x", comments="")
+    return folder / "phantom.tif", centres

@@ -1,0 +1,54 @@
+"""`jaxcell info`."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import jax
+
+from jaxcell.detection.model import CARD, load_model
+from jaxcell.geometry import times
+from jaxcell.io.images import open_source
+
+
+def info(path: str | Path | None = None) -> dict[str, str]:
+    """What jaxcell sees in an image or a model, and the device that it will run on."""
+    facts = {}
+    if path is not None:
+        facts = _model_facts(Path(path)) if Path(path, CARD).exists() else _image_facts(Path(path))
+    device = jax.local_devices()[0]
+    return facts | {
+        "device": ": ".join(dict.fromkeys([device.platform, device.device_kind])),
+        "versions": f"jaxcell {version('jaxcell')}, jax {jax.__version__}",
+    }
+
+
+def _image_facts(path: Path) -> dict[str, str]:
+    source = open_source(path)
+    rank = len(source.shape)
+    assumed = (
+        f"not recorded; taken as {'zyx'[-rank:]}" if rank in (2, 3) else "unknown; give --axes"
+    )
+    size = source.voxel_size
+    return {
+        "image": str(path),
+        "shape": times(source.shape),
+        "axes": source.axes or assumed,
+        "type": source.dtype.name,
+        "voxel size": f"{times(size)} µm" if size else "unknown; give --voxel-size",
+    }
+
+
+def _model_facts(path: Path) -> dict[str, str]:
+    model = load_model(path)
+    card, scores = model.card, model.card.validation
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(model.variables["params"]))
+    return {
+        "model": str(path),
+        "architecture": f"{card.architecture.arch}, {card.grid.ndim}D, {parameters:,} parameters",
+        "voxel size": f"{times(card.voxel_size)} µm",
+        "diameter": f"{card.diameter:g} µm",
+        "cells": "dark on light" if card.dark else "bright on dark",
+        "training": f"{card.training['steps']} steps, seed {card.training['seed']}",
+        "threshold": f"{card.detector.threshold:.3g}",
+        "validation": f"F1 {scores['f1']:.3f} on {scores['tp'] + scores['fn']} cells",
+    }
