@@ -121,14 +121,19 @@ def positive(value: Any, name: str) -> float:
     return number
 
 
-def as_voxel_size(value: Any, ndim: int, name: str) -> Lengths:
-    """A voxel size from one number, one for each axis, or text such as "2,0.65,0.65"."""
+def parse_lengths(value: Any) -> Lengths:
+    """From a number, a sequence or text such as "2,0.65,0.65"."""
     parts = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
-    sizes = tuple(positive(part, "Each length in --voxel-size") for part in parts)
+    return tuple(positive(part, "Each length in --voxel-size") for part in parts)
+
+
+def as_voxel_size(value: Any, ndim: int, name: str) -> Lengths:
+    """A voxel size from one length, or from one for each axis."""
+    sizes = parse_lengths(value)
     if len(sizes) not in (1, ndim):
         raise InputError(
             f"{name} is {ndim}D, but the voxel size has {len(sizes)} values. "
-            f"Give --voxel-size as {','.join('zyx'[-ndim:])} in µm."
+            f"Give --voxel-size as {','.join('zyx'[-ndim:])} in µm, or check --axes."
         )
     return sizes * (ndim // len(sizes))
 

@@ -67,6 +67,7 @@ def find_cells(
         "dark": dark,
         "detector": asdict(detector),
         "levels": levels._asdict(),
+        "blocks": len(scan.layout),
         "cells": len(found.score),
         "top_score": top_score,
     }

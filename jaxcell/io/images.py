@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Lengths, Shape, as_voxel_size, times
+from jaxcell.geometry import Box, Lengths, Shape, as_voxel_size, parse_lengths, times
 from jaxcell.io.source import Source
 from jaxcell.io.tiff import open_tiff
 from jaxcell.io.zarr import is_zarr, open_zarr
@@ -60,7 +60,7 @@ def open_image(
     """Open a path, or any object with `shape`, `dtype` and slicing.
 
     `axes` names the stored dimensions and overrides the file. `voxel_size` is in z, y, x order
-    whatever the stored order.
+    whatever the stored order. A stack of one plane is 2D unless `voxel_size` has three values.
     """
     name = str(image) if is_path(image) else "The array"
     source = open_source(image)
@@ -75,7 +75,9 @@ def open_image(
             f"{name} has {sizes['t']} time points (axes {axes}). Save one alone, or if they are "
             f"planes, give --axes {axes.replace('t', 'z')}."
         )
-    space = "zyx" if "z" in axes else "yx"
+    wants_3d = voxel_size is not None and len(parse_lengths(voxel_size)) == 3
+    is_stack = sizes.get("z", 1) > 1 or (wants_3d and ("z" in axes or source.squeezed))
+    space = "zyx" if is_stack else "yx"
     volume = _one_channel(source, axes, space, channel, name)
     if voxel_size is not None:
         return replace(volume, voxel_size=as_voxel_size(voxel_size, len(space), name))
@@ -158,7 +160,7 @@ def _one_channel(source: Source, axes: str, space: str, channel: int | None, nam
     if channel is not None:
         ranges[chooser] = (channel, channel + 1)
     mixes_colours = ranges.get("s") == (0, 3)
-    order = [axes.index(a) for a in space] + [i for i, a in enumerate(axes) if a not in space]
+    order = sorted(range(len(axes)), key=lambda i: "tzyxcs".index(axes[i]))
     is_float = mixes_colours or source.dtype.kind == "f" or source.dtype.itemsize > 4
     dtype = np.dtype(np.float32) if is_float else source.dtype.newbyteorder("=")
 
@@ -176,7 +178,7 @@ def _one_channel(source: Source, axes: str, space: str, channel: int | None, nam
             )
         return grey
 
-    return Volume(name, tuple(sizes[axis] for axis in space), dtype, None, read)
+    return Volume(name, tuple(sizes.get(axis, 1) for axis in space), dtype, None, read)
 
 
 def _luminance(rgb: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ class Source:
 
     The letters are z, y, x, c (channels), s (red, green and blue) and t. `spacing` holds µm for
     the axes that are calibrated. `read` takes a box of all dimensions, and is thread-safe.
+    `squeezed` says that the format leaves out axes of length 1.
     """
 
     shape: Shape
@@ -29,12 +30,12 @@ class Source:
     read: Callable[[Box], np.ndarray]
     axes: str | None = None
     spacing: dict[str, float] = field(default_factory=dict)
+    squeezed: bool = False
 
     @property
     def voxel_size(self) -> Lengths | None:
-        return self.voxel_size_along(
-            "zyx" if "z" in (self.axes or "zyx"[-len(self.shape) :]) else "yx"
-        )
+        sizes = dict(zip(self.axes or "zyx"[-len(self.shape) :], self.shape, strict=False))
+        return self.voxel_size_along("zyx" if sizes.get("z", 1) > 1 else "yx")
 
     def voxel_size_along(self, axes: str) -> Lengths | None:
         return tuple(self.spacing[a] for a in axes) if self.spacing.keys() >= set(axes) else None

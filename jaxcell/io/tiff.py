@@ -59,7 +59,10 @@ def _as_source(tiff: tifffile.TiffFile, path: Path) -> Source:
         )
     else:
         read = _segment_reader(pages, shape, path)
-    return Source(shape, series.dtype, read, _name_axes(axes, key), spacing)
+    if axes == "syx" and "axes" not in (tiff.shaped_metadata or [{"axes": axes}])[0]:
+        axes = "zyx"  # tifffile marks an unnamed stack of 3 or 4 planes as colour
+    squeezed = series.kind != "shaped"
+    return Source(shape, series.dtype, read, _name_axes(axes, key), spacing, squeezed)
 
 
 def _truncated(path: Path) -> InputError:

@@ -52,7 +52,7 @@ def blur(image: Array, taps: tuple[Array, ...], extent: Any = None) -> Array:
     Within a plane each filter is a banded matrix product, which XLA runs many times faster than
     a one-channel convolution.
     """
-    extent = image.shape if extent is None else extent
+    image, extent = jnp.asarray(image), image.shape if extent is None else extent
     rows, columns = (_band(taps[axis], image.shape[axis], extent[axis]) for axis in (-2, -1))
     product = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 

@@ -36,7 +36,7 @@ def demo(output: str | Path | None = None, *, minutes: float = 0.7, seed: int = 
     model = train(folder / "train", folder / "model", diameter=DIAMETER, minutes=minutes, seed=seed)
     cells = cast(Cells, detect(image, folder / "cells.csv", model=model))
     scores = evaluate(cells, truth, DIAMETER / 2)
-    title = f"Found (circles) and true (crosses) cells in the middle slab. F1 {scores.f1:.3f}"
+    title = f"Found (circles) and true (crosses) cells near the middle plane. F1 {scores.f1:.3f}"
     save_overlay(folder / "result.png", open_image(image), cells, truth, title)
     log.info("Saved a picture of the result as %s", folder / "result.png")
     return scores

@@ -114,14 +114,17 @@ def train(
     return model
 
 
+def read_recipe(path: Path) -> TrainingConfig:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read as TOML: {error}") from error
+    return from_mapping(TrainingConfig, values, path)
+
+
 def _recipe(config: str | Path | TrainingConfig | None, arch: str | None) -> TrainingConfig:
-    if isinstance(config, str | Path):
-        try:
-            values = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"{config} cannot be read as TOML: {error}") from error
-        config = from_mapping(TrainingConfig, values, config)
-    recipe = config or TrainingConfig()
+    recipe = read_recipe(Path(config)) if isinstance(config, str | Path) else config
+    recipe = recipe or TrainingConfig()
     return replace(recipe, arch=arch.lower()) if arch else recipe
 
 

@@ -1,0 +1,52 @@
+"""The labelled sets that the benchmarks know. docs/benchmarks.md credits their sources."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+
+class DataSet(NamedTuple):
+    voxel_size: tuple[float, ...]
+    diameter: float
+    max_distance: float
+
+    @property
+    def options(self):
+        return ["--voxel-size", ",".join(map(str, self.voxel_size)), "--diameter", self.diameter]
+
+
+SETS = {
+    "nuclei-lightsheet": DataSet((4, 0.75, 0.75), 10, 5),
+    "embryo": DataSet((1.75, 0.8, 0.8), 14, 6),
+    "nissl-mouse": DataSet((0.46, 0.46), 7, 4),
+    "nissl-rat": DataSet((0.346, 0.346), 10, 5),
+}
+
+
+def run(*command):
+    """A command's output and its wall time in seconds."""
+    start = time.perf_counter()
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stderr)
+    return result.stdout, time.perf_counter() - start
+
+
+def jaxcell(*args):
+    return run(sys.executable, "-m", "jaxcell", *args)
+
+
+def hardware():
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    device = " ".join(jaxcell("info")[0].splitlines()[0].split())
+    return f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}, {device}"
+
+
+def verdict(value, target):
+    return f"target {target:g}: {'met' if value >= target else 'MISSED'}"

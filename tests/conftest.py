@@ -1,0 +1,59 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from scenes import DIAMETER, VOXEL_SIZE, write_labelled
+
+import jaxcell
+from jaxcell.phantoms import make_phantom
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+QUICK_TUNING = jaxcell.TrainingConfig(tuning_steps=10)
+
+
+@pytest.fixture(scope="session")
+def labelled(tmp_path_factory):
+    """By rank, a folder with one small, densely labelled phantom."""
+    folders = {}
+    for ndim, shape, count in [(2, (256, 256), 150), (3, (32, 112, 112), 150)]:
+        folders[ndim] = tmp_path_factory.mktemp(f"labelled{ndim}d")
+        write_labelled(folders[ndim] / "a", *make_phantom(shape, VOXEL_SIZE[ndim], DIAMETER, count))
+    return folders
+
+
+@pytest.fixture(scope="session")
+def models(labelled, tmp_path_factory):
+    """By rank, a saved model trained on `labelled`."""
+    return {
+        ndim: jaxcell.train(
+            folder,
+            tmp_path_factory.mktemp("models") / "model",
+            voxel_size=VOXEL_SIZE[ndim],
+            diameter=DIAMETER,
+            steps=900,
+            config=QUICK_TUNING,
+        )
+        for ndim, folder in labelled.items()
+    }
+
+
+@pytest.fixture(params=[2, 3], ids=["2d", "3d"])
+def ndim(request):
+    return request.param
+
+
+@pytest.fixture(params=["trained", "none"])
+def model(request, ndim):
+    """Each kind of model that `detect` takes, in each rank."""
+    return request.getfixturevalue("models")[ndim] if request.param == "trained" else "none"
+
+
+@pytest.fixture
+def real_data():
+    """The public data sets of docs/benchmarks.md."""
+    if "JAXCELL_DATA" not in os.environ:
+        pytest.skip("JAXCELL_DATA names no folder of real data")
+    return Path(os.environ["JAXCELL_DATA"])

@@ -1,0 +1,101 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from scipy import signal
+
+from jaxcell import nets
+from jaxcell.nets import convolution
+from jaxcell.nets.unet import convolve_transposed
+
+NETWORKS = {
+    "compact-2d": nets.CompactUNet((2, 3), (8, 12), (1, 2, 1)),
+    "compact-2d-deep": nets.CompactUNet((2, 2), (6, 8, 8), (1, 1, 2, 1, 1)),
+    "compact-3d": nets.CompactUNet((1, 2, 2), (8, 12), (1, 2, 1)),
+    "unet-2d": nets.PublishedUNet(2, filters=4),
+}
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype("f4")
+
+
+@pytest.fixture(params=NETWORKS)
+def network(request):
+    return NETWORKS[request.param]
+
+
+def predictor(network):
+    variables = jax.jit(nets.init_variables, static_argnums=0)(network, 0)
+    return jax.jit(lambda image, inside=None: network.apply(variables, image[None], inside)[0])
+
+
+def test_convolution_agrees_with_scipy():
+    x, kernel = normal(1, 5, 6, 7, 2), normal(3, 3, 3, 2, 1)
+    padded = np.pad(x[0], [(0, 0), (1, 1), (1, 1), (0, 0)])
+    expected = signal.correlate(padded, kernel[..., 0], "valid")
+    with jax.default_matmul_precision("highest"):
+        np.testing.assert_allclose(convolution.convolve(x, kernel)[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [(3, 3, 3), (1, 3, 3), (3, 1, 1)])
+@pytest.mark.parametrize("stride", [(1, 1, 1), (2, 2, 2)])
+def test_the_cpu_and_gpu_convolutions_agree_and_so_do_their_gradients(size, stride):
+    def run(convolve):
+        loss = jax.value_and_grad(lambda x, k: jnp.sin(convolve(x, k, stride)).sum(), (0, 1))
+        with jax.default_matmul_precision("highest"):
+            return jax.tree.leaves(jax.jit(loss)(normal(2, 6, 8, 7, 3), normal(*size, 3, 5) / 5))
+
+    pairs = zip(
+        run(convolution.convolve_by_planes), run(convolution.convolve_natively), strict=True
+    )
+    for ours, native in pairs:
+        np.testing.assert_allclose(ours, native, rtol=1e-3, atol=1e-3)
+
+
+def test_transposed_convolution_agrees_with_inserting_zeros():
+    x, kernel = normal(1, 3, 4, 5, 2), normal(3, 3, 3, 2, 3)
+    with jax.default_matmul_precision("highest"):
+        expected = lax.conv_general_dilated(
+            x, kernel, (1, 1, 1), [(1, 2)] * 3, (2, 2, 2), None, ("NDHWC", "DHWIO", "NDHWC")
+        )
+        np.testing.assert_allclose(convolve_transposed(x, kernel, (2, 2, 2)), expected, atol=1e-4)
+
+
+def test_the_published_unet_has_the_published_size():
+    shapes = jax.eval_shape(lambda: nets.init_variables(nets.PublishedUNet(3), 0))
+    count = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
+    assert count == pytest.approx(2.64e6, abs=5e3)
+
+
+def test_an_aligned_block_with_its_reach_gives_the_whole_images_map(network):
+    predict, multiple = predictor(network), np.array(network.multiple)
+    halo = -(-np.array(network.reach) // multiple) * multiple
+    image = normal(*(2 * halo + 4 * multiple).tolist())
+    whole = predict(image)
+
+    def differs(margin):
+        """With all but a margin around the middle replaced."""
+        kept = tuple(map(slice, halo + multiple - margin, halo + 3 * multiple + margin))
+        middle = tuple(map(slice, halo + multiple, halo + 3 * multiple))
+        changed = 1000 * image
+        changed[kept] = image[kept]
+        return np.abs(predict(changed) - whole)[middle].max()
+
+    assert differs(np.array(network.reach)) < 1e-5 < differs(np.array(network.reach) // 2)
+
+
+def test_padding_outside_the_image_changes_nothing(network):
+    predict, multiple = predictor(network), np.array(network.multiple)
+    image, part = normal(*(6 * multiple).tolist()), tuple(map(slice, 4 * multiple))
+    inside = np.zeros(image.shape, bool)
+    inside[part] = True
+    np.testing.assert_allclose(predict(image, inside[None])[part], predict(image[part]), atol=1e-4)
+
+
+def test_streaming_planes_changes_nothing(monkeypatch):
+    image = normal(10, 16, 20)
+    at_once = predictor(NETWORKS["compact-3d"])(image)
+    monkeypatch.setattr(convolution, "STREAMED_ABOVE", 0)
+    np.testing.assert_allclose(predictor(NETWORKS["compact-3d"])(image), at_once, atol=1e-5)

@@ -1,0 +1,145 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from conftest import QUICK_TUNING
+from scenes import DIAMETER, VOXEL_SIZE, detect, scene, write_labelled
+
+import jaxcell
+from jaxcell import InputError
+from jaxcell.config import TrainingConfig
+from jaxcell.detection.labelled import LabelledImage
+from jaxcell.geometry import Box, Grid
+from jaxcell.phantoms import make_phantom
+from jaxcell.training.patches import Example, PatchSampler
+from jaxcell.training.split import hold_out
+from jaxcell.training.targets import adaptive_sigmas, draw_gaussians
+from jaxcell.workflows.training import read_recipe
+
+OPTIONS = {"voxel_size": VOXEL_SIZE[2], "diameter": DIAMETER, "config": QUICK_TUNING}
+
+
+def same_weights(a, b):
+    return jax.tree.all(jax.tree.map(np.array_equal, a.variables, b.variables))
+
+
+def labelled_image(name, image, centres):
+    size = VOXEL_SIZE[image.ndim]
+    grid = Grid.for_cells(size, DIAMETER)
+    return LabelledImage.of(name, jaxcell.open_image(image, size), centres, grid, False), grid
+
+
+def test_one_labelled_image_is_enough(models, ndim):
+    shape = {2: (300, 300), 3: (30, 120, 120)}[ndim]
+    image, centres = make_phantom(shape, VOXEL_SIZE[ndim], DIAMETER, 180, seed=9)
+    assert jaxcell.evaluate(detect(image, models[ndim]), centres, 2.5).f1 > 0.97
+
+
+def test_a_saved_model_is_the_trained_one(models, ndim):
+    loaded = jaxcell.load_model(models[ndim].path)
+    assert same_weights(loaded, models[ndim])
+    assert replace(loaded.card, training={}) == replace(models[ndim].card, training={})
+
+
+def test_the_seed_and_the_steps_repeat_even_a_timed_run(labelled):
+    timed = jaxcell.train(labelled[2], minutes=0.01, seed=4, **OPTIONS)
+    steps = timed.card.training["steps"]
+    assert timed.card.validation["f1"] > 0.8
+    assert same_weights(timed, jaxcell.train(labelled[2], steps=steps, seed=4, **OPTIONS))
+    assert not same_weights(timed, jaxcell.train(labelled[2], steps=steps, seed=5, **OPTIONS))
+
+
+def test_the_published_unet_learns_dark_cells_beside_a_background_image(tmp_path):
+    image, centres = make_phantom((200, 200), VOXEL_SIZE[2], DIAMETER, 70)
+    write_labelled(tmp_path / "data/a", 1000 - image, centres)
+    write_labelled(tmp_path / "data/b", 1000 - scene((100, 100), []), [])
+    (tmp_path / "data/b.csv").write_text("")
+    options = OPTIONS | {"config": replace(QUICK_TUNING, batch_size=1)}
+    jaxcell.train(tmp_path / "data", tmp_path / "model", arch="unet", steps=120, **options)
+    cells = detect(1000 - image, tmp_path / "model")
+    assert cells.record["dark"]
+    assert jaxcell.evaluate(cells, centres, 5).f1 > 0.85
+
+
+def test_tune_mends_a_bad_threshold_on_held_out_points_alone(models, labelled, tmp_path):
+    folder = shutil.copytree(models[2].path, tmp_path / "model")
+    card = json.loads((folder / "card.json").read_text())
+    card["detector"]["threshold"] = 50.0
+    (folder / "card.json").write_text(json.dumps(card))
+    jaxcell.tune(folder, labelled[2], voxel_size=VOXEL_SIZE[2], trials=10)
+    tuned = jaxcell.load_model(folder).card
+    assert tuned.detector == models[2].card.detector
+    assert 10 < tuned.validation["tp"] + tuned.validation["fn"] < 40
+
+
+def test_targets_are_gaussians_that_narrow_near_a_neighbour():
+    points = np.array([[10.3, 10.0], [10.3, 15.25], [30.0, 30.0]])
+    sigmas = adaptive_sigmas(points, 2.0)
+    assert sigmas.tolist() == [1.5, 1.5, 2.0]
+    y, x = np.indices((40, 40))
+    bells = [
+        np.exp(-((y - p[0]) ** 2 + (x - p[1]) ** 2) / (2 * s**2))
+        for p, s in zip(points, sigmas, strict=True)
+    ]
+    drawn = draw_gaussians((40, 40), points, sigmas, (1, 1))
+    np.testing.assert_allclose(drawn, np.max(bells, axis=0), atol=0.02)
+
+
+def test_augmented_targets_stay_on_their_cells(ndim):
+    shape = (40, 120, 120)[-ndim:]
+    centre = np.add(shape, (0.6, 0.2, 1.0)[-ndim:]) / 2
+    image, grid = labelled_image("a", scene(shape, [centre]), centre[None])
+    config, side = TrainingConfig(batch_size=200), 24
+    sampler = PatchSampler(
+        [Example.of(image, grid, False, config)], grid, (side,) * ndim, config, 0
+    )
+    batch, shifts = sampler.batch(0), []
+    for patch, target in zip(batch.images, batch.targets, strict=True):
+        steps = np.argwhere(target > 0.1)
+        if len(steps) and steps.min() > 3 and steps.max() < side - 4:
+            low, high = np.median(patch), patch[target > 0.5].mean()
+            cell = np.argwhere(patch > (low + high) / 2)
+            shifts.append(
+                cell.mean(axis=0) - np.average(np.argwhere(target), 0, target[target > 0])
+            )
+    assert len(shifts) > 10
+    assert np.median(np.abs(shifts)) < 0.15
+
+
+@pytest.mark.parametrize("count", [1, 3, 12])
+def test_the_validation_share_is_met_and_carries_no_loss(count):
+    phantoms = (make_phantom((160, 160), VOXEL_SIZE[2], DIAMETER, 60, i) for i in range(count))
+    images, grids = zip(*(labelled_image(str(i), *p) for i, p in enumerate(phantoms)), strict=True)
+    boxes = hold_out(images, 0.2, seed=0)
+    held = sum(boxes[i.name].contains(i.points).sum() for i in images if i.name in boxes)
+    assert held == pytest.approx(0.2 * 60 * count, rel=0.25)
+
+    config = TrainingConfig(batch_size=20)
+    example = Example.of(images[0], grids[0], False, config, Box.whole((160, 160)))
+    batch = PatchSampler([example], grids[0], (32, 32), config, 0).batch(0)
+    assert batch.targets.any()
+    assert not (batch.weights * batch.targets).any()
+
+
+def test_the_default_config_file_holds_the_defaults():
+    assert read_recipe(Path(__file__).parents[1] / "configs/default.toml") == TrainingConfig()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("learning_rat = 0.1", "Did you mean learning_rate"),
+        ("batch_size = 'four'", "batch_size must be of type int"),
+        ("batch_size = 0", "batch_size must be from 1"),
+        ("arch = 'vgg'", "compact or unet"),
+        ("= 3", "TOML"),
+    ],
+)
+def test_mistakes_in_a_config_are_named(tmp_path, text, cause):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_recipe(tmp_path / "c.toml")
