@@ -1,3 +1,3 @@
-from jaxcell.cli import main
+from jaxcell.cli import run
 
-raise SystemExit(main())
+run()

@@ -1,7 +1,9 @@
 """The `jaxcell` command. Each subcommand calls the public function of the same name."""
 
+import ctypes
 import json
 import logging
+import platform
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -131,6 +133,20 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
         return
     for name, value in facts.items():
         print(f"{name:<14}{value:.4f}" if isinstance(value, float) else f"{name:<14}{value}")
+
+
+def run() -> None:
+    """The entry point of a process that is all ours."""
+    _keep_freed_memory()
+    sys.exit(main())
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each block's buffers to the kernel; getting them back is a third of a run."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for setting in {arena_max: 1, mmap_max: 0, trim_threshold: -1}.items():
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def main(args: list[str] | None = None) -> int:

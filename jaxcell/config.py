@@ -54,7 +54,7 @@ class Normalisation:
     """The network sees asinh((image - background) / unit); the unit is the larger of these."""
 
     times_noise: float = 16.0
-    times_contrast: float = 0.25
+    times_contrast: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class TrainingConfig:
     batch_size: int = 4
     learning_rate: float = 0.01
     weight_decay: float = 0.02
-    target_sigma: float = 0.18
+    target_sigma: float = 0.16
     augmentation: float = 1.0
     validation_share: float = 0.15
     tuning_steps: int = 50

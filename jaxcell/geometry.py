@@ -12,7 +12,8 @@ from jaxcell.errors import InputError
 Shape = tuple[int, ...]
 Lengths = tuple[float, ...]
 
-STEPS_PER_CELL = 7.5
+# By rank. Finer grids cost time and gained no F1 in validation; a plane can afford more steps.
+STEPS_PER_CELL = {2: 15.0, 3: 6.5}
 MIN_CELL_VOXELS = 2
 MAX_CELL_VOXELS = 500
 
@@ -81,7 +82,8 @@ class Grid:
                 f"{times(voxel_size)} µm, and jaxcell takes {MIN_CELL_VOXELS} to "
                 f"{MAX_CELL_VOXELS}. Check that --diameter and --voxel-size are both in µm."
             )
-        binning = tuple(max(1, round(w / STEPS_PER_CELL)) if binned else 1 for w in widths)
+        steps = STEPS_PER_CELL[len(widths)]
+        binning = tuple(max(1, round(width / steps)) if binned else 1 for width in widths)
         return cls(tuple(voxel_size), float(diameter), binning)
 
     @property

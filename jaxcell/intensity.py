@@ -1,5 +1,6 @@
 """Binning, and a normalisation that does not depend on how many cells there are."""
 
+import math
 from collections.abc import Iterable
 from functools import reduce
 from operator import add
@@ -13,14 +14,22 @@ from jaxcell.geometry import Lengths, Shape
 
 # A patch holds a blob if it rises this many standard deviations of the noise.
 BLOB_IN_NOISE = 10.0
+# The highest bumps of smooth noise, in deviations of the smoothed grain.
+GRAIN_BUMP = 13.0
+MAX_NOISE_GROWTH = 1.6
 PATCH_IN_CELLS = 2
 
 
 class Levels(NamedTuple):
-    """An image's brightness on the working grid, with cells made bright."""
+    """An image's brightness on the working grid, with cells made bright.
+
+    `noise` is the deviation of one step. `grain` is that of the white noise that would vary as
+    much at the scale of a cell: it is larger after blur or compression, and in textured tissue.
+    """
 
     background: float
     noise: float
+    grain: float
     contrast: float
 
     def unit(self, rule: Normalisation) -> float:
@@ -46,29 +55,37 @@ def estimate_levels(tiles: Iterable[np.ndarray], cell: Lengths) -> Levels:
     changes nothing.
     """
     patch = tuple(max(2, round(PATCH_IN_CELLS * width)) for width in cell)
-    background, noise, contrast = np.concatenate([_patch_levels(t, patch) for t in tiles], axis=1)
+    per_patch = np.concatenate([_patch_levels(tile, patch) for tile in tiles], axis=1)
+    background, noise, grain, contrast = per_patch
     # Below this, differences are rounding and not noise.
-    least = max(1e-4 * contrast.max(), 1e-5 * np.abs(background).max(), 1e-20)
+    least = float(max(1e-4 * contrast.max(), 1e-5 * np.abs(background).max(), 1e-20))
     textured = noise > least
     if not textured.any():
-        return Levels(float(np.median(background)), float(least), float(contrast.max()))
-    blobs = textured & (contrast > BLOB_IN_NOISE * np.maximum(noise, np.median(noise[textured])))
+        return Levels(float(np.median(background)), least, least, float(contrast.max()))
+    fine = float(np.quantile(noise[textured], 0.75))
+    coarse = float(np.quantile(grain[textured], 0.25))
+    smoothed = max(coarse, least) / math.sqrt(math.prod(_smoothing(patch)))
+    blobs = contrast > BLOB_IN_NOISE * np.maximum(noise, np.median(noise[textured]))
+    blobs &= textured & (contrast > GRAIN_BUMP * smoothed)
     chosen = blobs if blobs.any() else textured
-    return Levels(
-        background=float(np.median(background[chosen])),
-        noise=float(max(np.median(noise[chosen]), np.quantile(noise[textured], 0.75))),
-        contrast=float(np.median(contrast[blobs])) if blobs.any() else 0.0,
-    )
+    height = float(np.median(contrast[blobs])) if blobs.any() else 0.0
+    fine = max(fine, float(np.median(noise[chosen])))
+    # Noise that grows from a step to a quarter of a cell goes on growing up to the cell's size.
+    coarse = max(fine, coarse * min((coarse / fine) ** 0.8, MAX_NOISE_GROWTH))
+    # Among clear blobs, grain is mostly their own edges. Without any, it is all noise.
+    doubt = float(np.interp(height / smoothed, [GRAIN_BUMP, 1.4 * GRAIN_BUMP], [1, 0]))
+    return Levels(float(np.median(background[chosen])), max(fine, doubt * coarse), coarse, height)
+
+
+def _smoothing(patch: Shape) -> list[int]:
+    return [max(1, n // 5) for n in patch]
 
 
 def _patch_levels(tile: np.ndarray, patch: Shape) -> np.ndarray:
-    """(background, noise, contrast) of each patch of a tile."""
-    smooth = ndimage.uniform_filter(tile, [max(1, n // 5) for n in patch])
+    """The `Levels` of each patch of a tile, as rows."""
+    smooth = ndimage.uniform_filter(tile, _smoothing(patch))
     # An opening keeps steps and slopes, so tissue edges have no contrast.
     floor = ndimage.grey_opening(smooth, patch)
-    detail = tile
-    for axis in np.flatnonzero(np.array(tile.shape) > 1):
-        detail = np.diff(detail, axis=axis, append=detail.take([-2], axis)) / np.float32(2**0.5)
 
     def per_patch(values: np.ndarray, operation: np.ufunc) -> np.ndarray:
         for axis, (length, size) in enumerate(zip(tile.shape, patch, strict=True)):
@@ -76,8 +93,19 @@ def _patch_levels(tile: np.ndarray, patch: Shape) -> np.ndarray:
             values = operation.reduceat(values, starts, axis)
         return values.ravel()
 
+    def deviation(pattern: list[int], widths: Iterable[int]) -> np.ndarray:
+        """From a filter along every axis that passes white noise at a gain of 1."""
+        detail = tile
+        for axis, width in enumerate(widths):
+            taps = np.repeat(pattern, width)
+            if len(taps) <= tile.shape[axis]:
+                detail = ndimage.correlate1d(
+                    detail, taps / np.linalg.norm(taps), axis, mode="mirror"
+                )
+        return per_patch(np.abs(detail), np.add) / count * np.sqrt(np.pi / 2)
+
     count = per_patch(np.ones_like(tile), np.add)
-    noise = per_patch(np.abs(detail), np.add) / count * np.sqrt(np.pi / 2)
-    return np.stack(
-        [per_patch(floor, np.add) / count, noise, per_patch(smooth - floor, np.maximum)]
-    )
+    noise = deviation([1, -1], [1] * tile.ndim)
+    grain = deviation([1, -2, 1], [max(1, round(n / 7)) for n in patch])
+    contrast = per_patch(smooth - floor, np.maximum)
+    return np.stack([per_patch(floor, np.add) / count, noise, grain, contrast])

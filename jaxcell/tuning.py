@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from jaxcell.config import DetectorConfig
-from jaxcell.detection import Model
+from jaxcell.detection import Card, Model
 from jaxcell.detection.labelled import LabelledImage
 from jaxcell.detection.scan import Candidates, Scan
 from jaxcell.geometry import Box
@@ -22,12 +22,15 @@ THRESHOLDS = np.geomspace(0.03, 1.2, 48)
 # In cell radii. A wider Gaussian would widen the halo of every block.
 WIDEST_GAUSSIAN = 1.1
 MIN_TRIALS = 8
-START = {"finest": 0.3, "span": 0.9, "scales": 1, "overlap": 0.5}
+RANGES = {"finest": (0.15, 0.8), "span": (0, 1), "scales": (0.51, 2.49), "overlap": (0.25, 0.9)}
+# What suits most data. The threshold is a share of the score of a perfectly drawn target.
+START = {"finest": 0.62, "span": 0.7, "scales": 1, "overlap": 0.65}
+USUAL_THRESHOLD = 0.33
 
 
 def detector_at(diameter: float, trial: dict[str, Any] = START) -> DetectorConfig:
     """A point of the search space. `span` places the widest Gaussian, from narrow to the limit."""
-    finest, scales = trial["finest"], int(trial["scales"])
+    finest, scales = trial["finest"], round(trial["scales"])
     ratio = (1.3 * (WIDEST_GAUSSIAN / finest / 1.3) ** trial["span"]) ** (1 / scales)
     smallest = finest * diameter / 2
     largest = smallest * ratio ** (scales - 1)
@@ -83,6 +86,7 @@ def tune_detector(
     """The model with its best detector and that detector's validation scores.
 
     TPE searches radii, ratio and overlap. The threshold needs no search: each trial scores all.
+    A setting far from the usual one has to win by more than a few labels could by chance.
     """
     from hyperopt import fmin, hp, tpe
     from hyperopt.fmin import generate_trials_to_calculate
@@ -97,7 +101,9 @@ def tune_detector(
         detector = detector_at(diameter, trial)
         counts = np.sum([region.counts(detector) for region in regions], axis=0)
         scores = [Scores(*row) for row in counts.tolist()]
-        merit = _steady_f1(np.array([score.f1 for score in scores]))
+        f1 = ndimage.gaussian_filter1d([score.f1 for score in scores], 2)
+        labels = max(scores[0].tp + scores[0].fn, 1)
+        merit = f1 - _unusualness(trial, model.card) / math.sqrt(labels)
         best = int(np.argmax(merit))
         detector = replace(detector, threshold=float(THRESHOLDS[best]))
         results.append((merit[best], detector, scores[best]))
@@ -108,15 +114,9 @@ def tune_detector(
         late = len(results) >= MIN_TRIALS and time.monotonic() > deadline
         return late or len(results) >= trials, []
 
-    space = {
-        "finest": hp.uniform("finest", 0.15, 0.75),
-        "span": hp.uniform("span", 0, 1),
-        "scales": hp.quniform("scales", 0.51, 2.49, 1),
-        "overlap": hp.uniform("overlap", 0.25, 0.75),
-    }
     fmin(
         loss,
-        space,
+        {name: hp.uniform(name, *limits) for name, limits in RANGES.items()},
         tpe.suggest,
         max_evals=trials,
         trials=generate_trials_to_calculate([START]),
@@ -129,7 +129,11 @@ def tune_detector(
     return replace(model, card=replace(model.card, detector=detector, validation=summary))
 
 
-def _steady_f1(f1: np.ndarray) -> np.ndarray:
-    """F1 averaged over nearby thresholds: a lucky spike loses, and a plateau's middle wins."""
-    near, far = (ndimage.gaussian_filter1d(f1, sigma, mode="constant") for sigma in (2, 8))
-    return 0.95 * near + 0.05 * far
+def _unusualness(trial: dict[str, Any], card: Card) -> np.ndarray:
+    """For each threshold, the F1 that a trial forfeits, times the root of the number of labels."""
+    detector, ndim = detector_at(card.diameter, trial), card.grid.ndim
+    sigma = card.training["config"]["target_sigma"] * card.diameter
+    heights = (1 + np.square(detector.radii) / ndim / sigma**2) ** (-ndim / 2)
+    usual = USUAL_THRESHOLD * np.max(-np.diff(heights)) / detector.gain(ndim)
+    away = [(trial[name] - START[name]) / (high - low) for name, (low, high) in RANGES.items()]
+    return 0.5 * np.log(THRESHOLDS / usual) ** 2 + 0.3 * float(np.linalg.norm(away))

@@ -6,6 +6,7 @@ from jax import lax
 from scipy import signal
 
 from jaxcell import nets
+from jaxcell.geometry import Box
 from jaxcell.nets import convolution
 from jaxcell.nets.unet import convolve_transposed
 
@@ -69,21 +70,13 @@ def test_the_published_unet_has_the_published_size():
     assert count == pytest.approx(2.64e6, abs=5e3)
 
 
-def test_an_aligned_block_with_its_reach_gives_the_whole_images_map(network):
-    predict, multiple = predictor(network), np.array(network.multiple)
-    halo = -(-np.array(network.reach) // multiple) * multiple
-    image = normal(*(2 * halo + 4 * multiple).tolist())
-    whole = predict(image)
-
-    def differs(margin):
-        """With all but a margin around the middle replaced."""
-        kept = tuple(map(slice, halo + multiple - margin, halo + 3 * multiple + margin))
-        middle = tuple(map(slice, halo + multiple, halo + 3 * multiple))
-        changed = 1000 * image
-        changed[kept] = image[kept]
-        return np.abs(predict(changed) - whole)[middle].max()
-
-    assert differs(np.array(network.reach)) < 1e-5 < differs(np.array(network.reach) // 2)
+def test_an_aligned_block_differs_from_the_whole_only_within_the_reach(network):
+    predict, multiple, reach = predictor(network), np.array(network.multiple), network.reach
+    image = 30 * normal(*(2 * (reach // multiple + 3) * multiple).tolist())
+    block = Box.whole(image.shape).grown(-multiple)
+    difference = np.abs(predict(image[block.slices]) - predict(image)[block.slices])
+    inner = Box.whole(block.shape).grown(np.negative(reach))
+    assert difference[inner.slices].max() < 1e-4 < difference[inner.grown(multiple).slices].max()
 
 
 def test_padding_outside_the_image_changes_nothing(network):

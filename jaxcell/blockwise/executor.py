@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 # Two computations in flight fill the gaps that one leaves between its parallel parts.
 COMPUTING = 2
-READING = 2
+READING = 1
 
 
 def run_blocks(

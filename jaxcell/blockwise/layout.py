@@ -38,7 +38,9 @@ class Layout:
 
         Where the halo leaves no such window, the smallest workable one is taken.
         """
-        halo, lengths = round_up(halo, multiple), round_up(shape, multiple)
+        # Blocks lie a window less two halos apart, so twice the halo must be a multiple.
+        halo = round_up(halo, [m if m % 2 else m // 2 for m in multiple])
+        lengths = round_up(shape, multiple)
         options = [_windows(*axis) for axis in zip(lengths, halo, multiple, strict=True)]
         volume = math.prod(np.ix_(*(windows for windows, _ in options)))
         work = math.prod(np.ix_(*(windows * counts for windows, counts in options)))

@@ -22,7 +22,7 @@ def blob_detector(grid: Grid, levels: Levels) -> DetectorConfig:
     """Three scales around the cell's radius, and a threshold that noise does not reach."""
     radius = grid.diameter / 2
     detector = DetectorConfig(radius / RATIO, radius * RATIO, RATIO)
-    spread = levels.noise * _noise_gain(grid, detector, *_far_from_faces(grid))[0]
+    spread = levels.grain * _noise_gain(grid, detector, *_far_from_faces(grid))[0]
     return replace(detector, threshold=THRESHOLD_IN_NOISE * spread / detector.gain(grid.ndim))
 
 

@@ -10,11 +10,9 @@ from jaxcell.config import DetectorConfig
 from jaxcell.detection.blobs import blob_detector, true_blobs
 from jaxcell.detection.frame import Frame
 from jaxcell.detection.model import Model
-from jaxcell.detection.sample import sample_tiles
 from jaxcell.detection.scan import Candidates, Scan
 from jaxcell.errors import InputError
 from jaxcell.geometry import Grid, positive
-from jaxcell.intensity import estimate_levels
 from jaxcell.io import Volume
 from jaxcell.points import Cells
 from jaxcell.progress import Progress
@@ -46,7 +44,7 @@ def find_cells(
     frame, grid, zoom = place(volume, model, diameter)
     if dark is None:
         dark = model is not None and model.card.dark
-    levels = estimate_levels(sample_tiles(frame.view, grid, dark), grid.cell)
+    levels = frame.levels(grid, dark)
     detector = model.card.detector if model else blob_detector(grid, levels)
     if threshold is not None:
         detector = replace(detector, threshold=threshold)

@@ -1,12 +1,15 @@
 """Bring a volume to the voxel size that a model was trained at."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from jaxcell.detection.sample import sample_tiles
 from jaxcell.errors import InputError
-from jaxcell.geometry import Lengths, Shape, times
+from jaxcell.geometry import Grid, Lengths, Shape, times
+from jaxcell.intensity import Levels, estimate_levels
 from jaxcell.io import Volume
 from jaxcell.io.views import resampled, transposed
 
@@ -17,8 +20,12 @@ MAX_FACTOR = 16
 
 @dataclass(frozen=True)
 class Frame:
-    """A view of a volume. Its axis i is axis `order[i]`, with voxels `factors[i]` times as long."""
+    """A view of a volume. Its axis i is axis `order[i]`, with voxels `factors[i]` times as long.
 
+    `turned` is the same view before resampling.
+    """
+
+    turned: Volume
     view: Volume
     order: Shape
     factors: np.ndarray
@@ -41,9 +48,17 @@ class Frame:
                 f"{times(voxel_size)}: more than {MAX_FACTOR} times apart. Check that "
                 "--voxel-size and --diameter are in µm."
             )
-        return cls(
-            resampled(transposed(volume, order), tuple(target.tolist())), order, target / own
-        )
+        turned = transposed(volume, order)
+        return cls(turned, resampled(turned, tuple(target.tolist())), order, target / own)
+
+    def levels(self, grid: Grid, dark: bool) -> Levels:
+        """Measured before resampling, whose interpolation would hide the noise."""
+        size = np.divide(grid.voxel_size, self.factors)
+        binning = np.maximum(np.rint(self.factors * grid.binning), 1).astype(int)
+        own = Grid(tuple(size.tolist()), grid.diameter, tuple(binning.tolist()))
+        levels = estimate_levels(sample_tiles(self.turned, own, dark), own.cell)
+        louder = math.sqrt(math.prod(own.spacing) / math.prod(grid.spacing))
+        return levels._replace(noise=louder * levels.noise, grain=louder * levels.grain)
 
     def to_view(self, points: np.ndarray) -> np.ndarray:
         return (points[:, self.order] + 0.5) / self.factors - 0.5

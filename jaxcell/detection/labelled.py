@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxcell.detection.frame import Frame
-from jaxcell.detection.sample import sample_tiles
 from jaxcell.geometry import Grid, times
-from jaxcell.intensity import Levels, estimate_levels
+from jaxcell.intensity import Levels
 from jaxcell.io import Volume
 
 
@@ -25,7 +24,7 @@ class LabelledImage:
         cls, name: str, volume: Volume, points: np.ndarray, grid: Grid, dark: bool
     ) -> "LabelledImage":
         frame = Frame.of(volume, grid.voxel_size)
-        levels = estimate_levels(sample_tiles(frame.view, grid, dark), grid.cell)
+        levels = frame.levels(grid, dark)
         points = np.clip(frame.to_view(points), 0, np.subtract(frame.view.shape, 1))
         return cls(name, frame.view, points, levels)
 

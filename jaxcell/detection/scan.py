@@ -20,7 +20,7 @@ from jaxcell.peaks import gaussian_sigmas, gaussian_taps, prune_overlaps
 from jaxcell.peaks.profiles import ray_reach
 from jaxcell.peaks.scale_space import gaussian_reach
 
-BLOCK_BYTES = 1 << 30
+BLOCK_BYTES = 640 << 20
 # A 2D block goes through each layer whole, so it is kept small enough for the cache.
 MAX_2D_STEPS = 640**2
 # Working memory for each step of the grid: the DoG's buffers.
@@ -73,7 +73,7 @@ class Scan:
         self.reach = gaussian_reach(gaussian_sigmas(widest.radii, grid.spacing))
         self.layout = self._plan(max_steps or self._affordable_steps())
         cells = math.prod(np.divide(self.layout.window, np.maximum(grid.cell, 2)))
-        self.capacity = _room_for(cells / 2)
+        self.capacity = _room_for(cells / 3)
 
     def _affordable_steps(self) -> int:
         voxel_bytes = 2 * self.volume.dtype.itemsize * math.prod(self.grid.binning)

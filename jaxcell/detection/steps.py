@@ -43,8 +43,14 @@ def draw_maps(
     if network is None:
         return image, None
     inside = in_box(image.shape, [0] * image.ndim, extent)
-    logits: Any = network.apply(variables, jnp.arcsinh(image / unit)[None], inside[None])
+    logits: Any = network.apply(variables, _asinh(image / unit)[None], inside[None])
     return image, jax.nn.sigmoid(logits[0])
+
+
+def _asinh(x: Array) -> Array:
+    """Several times faster on a CPU than `jnp.arcsinh`."""
+    size = jnp.minimum(jnp.abs(x), 1e18)
+    return jnp.sign(x) * jnp.log(size + jnp.sqrt(size * size + 1))
 
 
 @partial(jax.jit, static_argnames=("grid", "capacity"))

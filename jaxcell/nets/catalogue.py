@@ -22,7 +22,7 @@ def design_network(arch: str, voxel_size: Lengths, diameter: float) -> tuple[Gri
 
     >>> grid, network = design_network("compact", (1.75, 0.8, 0.8), diameter=14)
     >>> grid.binning, network.stride
-    ((1, 2, 2), (2, 2, 2))
+    ((1, 3, 3), (2, 2, 2))
     """
     grid = Grid.for_cells(voxel_size, diameter, binned=arch != "unet")
     if arch == "unet":

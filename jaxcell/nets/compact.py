@@ -42,10 +42,12 @@ class CompactUNet(nn.Module):
 
     @property
     def reach(self) -> Shape:
-        """How far away an input voxel can change an output voxel, for aligned blocks."""
-        deepest = len(self.widths) - 1
-        steps = 1 + sum(n * 2 ** (deepest - abs(deepest - i)) for i, n in enumerate(self.blocks))
-        return tuple((steps + 2**deepest - 1) * s for s in self.stride)
+        """How far into an aligned block its map can differ from the whole image's."""
+        deepest, steps = len(self.widths) - 1, 1
+        for stop, count in enumerate(self.blocks):
+            size = 2 ** (deepest - abs(deepest - stop))
+            steps += -steps % size + count * size
+        return tuple(steps * s for s in self.stride)
 
     @property
     def working_bytes(self) -> float:

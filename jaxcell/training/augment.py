@@ -9,6 +9,8 @@ from scipy import ndimage
 from jaxcell.config import Normalisation
 from jaxcell.geometry import Lengths, Shape
 
+MIN_GAIN = 0.45
+
 
 def vary_appearance(
     patch: np.ndarray, cell: Lengths, rng: np.random.Generator, strength: float
@@ -20,16 +22,23 @@ def vary_appearance(
         gamma = np.exp(strength * rng.normal(0, 0.2))
         patch = patch * (np.abs(patch) / 2 + np.float32(0.1)) ** np.float32(gamma - 1)
     spread = 0.7 if rng.random() < 0.3 else 0.2
-    patch = patch * np.float32(np.exp(strength * rng.normal(0, spread)))
+    # Much dimmer than this, cells would be no higher than the bumps of normalised noise.
+    patch = patch * np.float32(max(np.exp(strength * rng.normal(0, spread)), MIN_GAIN))
     if rng.random() < 0.25:
         patch = patch + _noise(patch.shape, rng, strength * rng.uniform(0, 1.5))
     offset = rng.normal(0, 0.1) + (rng.exponential(1.0) - 0.3 if rng.random() < 0.15 else 0)
     return patch + np.float32(strength * offset)
 
 
-def empty_field(shape: Shape, rng: np.random.Generator) -> np.ndarray:
-    """A constant or noisy field without cells, which densely labelled crops never show."""
-    field = _noise(shape, rng, rng.choice([0, 0.5, 1, 1.5, 3]))
+def empty_field(shape: Shape, cell: Lengths, rng: np.random.Generator) -> np.ndarray:
+    """A constant or noisy field without cells, which densely labelled crops never show.
+
+    Its noise is often louder and smoother than any that normalisation lets through, so that the
+    rarest bumps of real noise are familiar.
+    """
+    field = _noise(shape, rng, rng.choice([0, 1, 1, 2, 3, 4]))
+    if rng.random() < 0.7:
+        field = ndimage.gaussian_filter(field, np.multiply(cell, rng.uniform(0.03, 0.1)))
     return field + np.float32(rng.choice([0, 0, rng.normal(0, 2)]))
 
 

@@ -13,9 +13,10 @@ from jaxcell.geometry import Box, Grid, Shape, round_up
 from jaxcell.training.augment import empty_field, vary_appearance
 from jaxcell.training.targets import adaptive_sigmas, draw_gaussians
 
-EMPTY_SHARE = 0.03
+EMPTY_SHARE = 0.07
 ON_A_CELL_SHARE = 0.5
 PADDED_SHARE = 0.05
+THIN_SHARE = 0.05
 
 
 class Batch(NamedTuple):
@@ -89,16 +90,20 @@ class PatchSampler:
         return Batch(*(np.stack(part, dtype=np.float32) for part in zip(*patches, strict=True)))
 
     def _patch(self, rng: np.random.Generator) -> Batch:
+        steps = np.indices(self.shape, np.float32, sparse=True)
         if rng.random() < EMPTY_SHARE:
             ones = np.ones(self.shape, np.float32)
-            return Batch(np.arcsinh(empty_field(self.shape, rng)), ones, 0 * ones, ones)
+            field = empty_field(self.shape, self.grid.cell, rng)
+            if rng.random() < 0.5:
+                black = np.float32(self.examples[rng.integers(len(self.examples))].black)
+                field = np.where(_within(steps, self._random_part(rng)), field, black)
+            return Batch(np.arcsinh(field), ones, 0 * ones, ones)
         on_a_cell = rng.random() < ON_A_CELL_SHARE
         chances = self.by_count if on_a_cell else self.by_size
         example = self.examples[rng.choice(len(chances), p=chances)]
         matrix, scale = self._random_matrix(rng)
         origin = self._random_origin(example, matrix, on_a_cell, rng)
 
-        steps = np.indices(self.shape, np.float32, sparse=True)
         # An even bin is stored half a voxel after its centre.
         first = origin + (1 - np.mod(self.grid.binning, 2)) / 2
         voxels = [
@@ -114,6 +119,11 @@ class PatchSampler:
         if rng.random() < PADDED_SHARE:
             kept = self._random_part(rng)
             image = np.where(_within(steps, kept), image, np.float32(example.black))
+        elif self.grid.ndim == 3 and rng.random() < THIN_SHARE:
+            top = rng.integers(self.shape[0])
+            kept = Box.of((top, 0, 0), (top + rng.geometric(0.4), *self.shape[1:]))
+            inside = inside & _within(steps, kept)
+            weights = weights & inside
         is_target = kept.contains(points)
         targets = draw_gaussians(
             self.shape, points[is_target], example.sigmas[is_target], self.grid.spacing
@@ -160,7 +170,7 @@ class PatchSampler:
     def _random_part(self, rng: np.random.Generator) -> Box:
         """What is left of a patch at the edge or corner of a stitched, zero-filled image."""
         ndim, shape = self.grid.ndim, np.array(self.shape)
-        cuts = rng.integers(0, shape // 2 + 1, (2, ndim)) * (rng.random((2, ndim)) < 0.4)
+        cuts = rng.integers(0, shape // 2 + 1, (2, ndim)) * (rng.random((2, ndim)) < 0.6)
         return Box.of(cuts[0], shape - cuts[1])
 
 
