@@ -5,16 +5,16 @@ import json
 import tempfile
 from pathlib import Path
 
-from datasets import SETS, hardware, jaxcell, verdict
+from datasets import SETS, command, hardware, verdict
 
 TARGETS = {"nuclei-lightsheet": 0.81, "embryo": 0.93, "nissl-mouse": 0.90, "nissl-rat": 0.75}
 
 
 def f1_of(model, name, folder, *options):
     with tempfile.TemporaryDirectory() as found:
-        jaxcell("detect", folder, "-o", found, "--model", model, *SETS[name].options, *options)
+        command("detect", folder, "-o", found, "--model", model, *SETS[name].options, *options)
         distance = SETS[name].max_distance
-        scores, _ = jaxcell("evaluate", found, folder, "--max-distance", distance, "--json")
+        scores, _ = command("evaluate", found, folder, "--max-distance", distance, "--json")
     return json.loads(scores)["f1"]
 
 
@@ -34,7 +34,7 @@ def main():
         for seed in args.seeds:
             model = args.models / f"{name}-{seed}"
             budget = ["--minutes", args.minutes, "--seed", seed]
-            _, seconds = jaxcell(
+            _, seconds = command(
                 "train", folder / "train", "-o", model, *SETS[name].options, *budget
             )
             steps = json.loads((model / "card.json").read_text())["training"]["steps"]

@@ -27,16 +27,16 @@ SETS = {
 }
 
 
-def run(*command):
+def run(*words):
     """A command's output and its wall time in seconds."""
     start = time.perf_counter()
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    result = subprocess.run(list(map(str, words)), capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
     return result.stdout, time.perf_counter() - start
 
 
-def jaxcell(*args):
+def command(*args):
     return run(sys.executable, "-m", "jaxcell", *args)
 
 
@@ -44,7 +44,7 @@ def hardware():
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    device = " ".join(jaxcell("info")[0].splitlines()[0].split())
+    device = " ".join(command("info")[0].splitlines()[0].split())
     return f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}, {device}"
 
 

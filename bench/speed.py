@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import tensorstore
 import tifffile
-from datasets import SETS, hardware, jaxcell, run, verdict
+from datasets import SETS, command, hardware, run, verdict
 
 # How many times faster than each peer. "none" is `--model none` against blob_dog.
 TARGETS = {
@@ -50,7 +50,7 @@ def compare(name, args, scratch):
 
     def ours(label, model):
         options = ["-o", scratch / "cells.csv", "--model", model, *SETS[name].options]
-        _, seconds = jaxcell("detect", scratch / "volume.zarr", *options)
+        _, seconds = command("detect", scratch / "volume.zarr", *options)
         cells = (scratch / "cells.csv").read_bytes().count(b"\n") - 1
         rate = megavoxels / seconds
         print(f"  {label}: {rate:.1f} Mvoxel/s, {cells} cells in {seconds:.1f} s", flush=True)

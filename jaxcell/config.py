@@ -84,7 +84,7 @@ class TrainingConfig:
     tuning_steps: int = 50
 
     def __post_init__(self) -> None:
-        _require(self.arch in ARCHITECTURES, "arch", " or ".join(ARCHITECTURES))
+        _require(self.arch.lower() in ARCHITECTURES, "arch", " or ".join(ARCHITECTURES))
         _require(1 <= self.batch_size <= 4096, "batch_size", "from 1 to 4096")
         _require(0 < self.learning_rate <= 1, "learning_rate", "above 0 and at most 1")
         _require(0 <= self.weight_decay <= 1, "weight_decay", "from 0 to 1")

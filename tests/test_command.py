@@ -49,6 +49,15 @@ def test_a_folder_of_labelled_images(run):
     assert "f1            1.0000" in run("evaluate found data --max-distance 2")[1]
 
 
+def test_a_table_is_replaced_only_until_it_is_corrected(run, tmp_path):
+    line = f"detect data/a.tif -o cells.csv --model none {SIZES}"
+    assert run(line)[0] == run(line)[0] == 0
+    corrected = (tmp_path / "cells.csv").read_text() + "1,2,3\n"
+    (tmp_path / "cells.csv").write_text(corrected)
+    assert "corrected" in run(line)[2]
+    assert (tmp_path / "cells.csv").read_text() == corrected
+
+
 def test_info(run, models):
     shutil.copytree(models[2].path, "model")
     image, model = (json.loads(run(f"info {path} --json")[1]) for path in ("data/a.tif", "model"))

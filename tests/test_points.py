@@ -18,7 +18,7 @@ def read(tmp_path, text, name="a.csv", **options):
         "X, Y, Z, note\n100, 20.5, 3, a\n101.25, 21, 4,\n",
         "\ufeffz;y;x\r\n3;20,5;100\r\n4;21;101,25\r\n;;\r\n",
         "z\ty\tx\r3\t20.5\t100\r\r4\t21\t101.25",
-        'Cells in x, y, z\n\n"z","y","x"\n"3","20,5","100"\n,,\n4,21,101.25\n',
+        'Cells in x, y, z\n\n"z","y","x"\n"3","20.5","100"\n,,\n4,21,101.25\n',
         'sep=;\nname;x (px);y (px);z (px)\n"a;b";100;20.5;3\nc;101.25;21;4\n',
         "# z y x\n3  20.5 100\n4 21 101.25\n",
         "index,axis-0,axis-1,axis-2\n0,3,20.5,100\n1,4,21,101.25\n",
@@ -26,6 +26,11 @@ def read(tmp_path, text, name="a.csv", **options):
 )
 def test_tables_as_people_save_them(tmp_path, text):
     assert read(tmp_path, text) == POINTS
+
+
+@pytest.mark.parametrize("row", ['"1,500",2.5', "1.500;2,5", "1 500,0;2,5", '"1500,000","2,500"'])
+def test_one_decimal_mark_holds_for_a_table(tmp_path, row):
+    assert read(tmp_path, ("y;x\n" if ";" in row else "y,x\n") + row) == [[1500, 2.5]]
 
 
 @pytest.mark.parametrize("text", ["", "\n\n", "z,y,x\n", "y;x\r\n;\r\n"])
@@ -41,6 +46,8 @@ def test_empty_tables_hold_no_points(tmp_path, text):
         ("y,x\n1,2\n1,5,2,5\n", "line 3: 4 values under 2"),
         ("y,x\n1,2\n3,\n", "line 3: x is ''"),
         ("y,x\n1,nan\n", "line 2: x is 'nan'"),
+        ('y,x\n"1,500",2\n', "1,500 may mark decimals or thousands"),
+        ("y,x\nµm,µm\n1,2\n", "line 2: y is 'µm'"),
         ("X,Y,Slice\n1,2,3\n", "Fiji"),
         ("y\0,\0x\0", "UTF-8"),
     ],

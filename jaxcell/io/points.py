@@ -1,5 +1,6 @@
 """Points in: CSV and Vaa3D markers. Cells out: CSV with a JSON record beside it."""
 
+import hashlib
 import json
 import re
 from pathlib import Path
@@ -101,7 +102,6 @@ def write_cells(cells: Cells, path: Path) -> None:
     row = ",".join(["%.3f"] * cells.positions.shape[1] + ["%.6g", "%.4g", "%.6g"]) + "\n"
     record = {"format": RECORD_FORMAT, "version": RECORD_VERSION, **cells.record}
     with atomic(path) as table, atomic(record_path(path)) as beside:
-        beside.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
         with table.open("w", encoding="utf-8", newline="") as file:
             file.write(",".join(columns) + "\n")
             for start in range(0, len(cells), ROWS_PER_WRITE):
@@ -109,3 +109,15 @@ def write_cells(cells: Cells, path: Path) -> None:
                     [c[start : start + ROWS_PER_WRITE] for c in columns.values()]
                 )
                 file.write(row * len(part) % tuple(part.ravel().tolist()))
+        record["sha256"] = _digest(table)
+        beside.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def is_as_detected(table: Path) -> bool:
+    """Whether `detect` wrote this table and nobody has corrected it since."""
+    return read_record(table).get("sha256") == _digest(table)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,8 +1,11 @@
 """Text tables as people save them: any common separator, decimal mark, title and blank rows."""
 
 import csv
+import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,31 +44,54 @@ class Table:
         A row longer than the header is refused unless `extra_cells`, because that is what
         decimal commas in a comma-separated file look like.
         """
-        values = []
+        lines, texts = [], []
         for line, cells in self.rows():
             if not extra_cells and "".join(cells[len(self.header) :]).strip():
                 raise InputError(
                     f"{self.path}, line {line}: {len(cells)} values under {len(self.header)} "
                     "names. Name every column; with decimal commas, separate by semicolons."
                 )
-            for column in columns:
-                text = cells[column] if column < len(cells) else ""
-                value = _number(text)
-                if value is None:
-                    raise InputError(
-                        f"{self.path}, line {line}: {self.header[column]} is {text[:40]!r}, which "
-                        "is not a plain number. Mend or delete that row."
-                    )
-                values.append(value)
-        return np.array(values, float).reshape(-1, len(columns))
+            lines.append(line)
+            texts += [cells[column] if column < len(cells) else "" for column in columns]
+        mark = self._decimal_mark("\n".join(texts))
+        values = np.array([_number(text, mark) for text in texts]).reshape(-1, len(columns))
+        for row, column in np.argwhere(~np.isfinite(values)):
+            text = texts[row * len(columns) + column]
+            raise InputError(
+                f"{self.path}, line {lines[row]}: {self.header[columns[column]]} is "
+                f"{text[:40]!r}, which is not a plain number. Mend or delete that row."
+            )
+        return values
+
+    def _decimal_mark(self, numbers: str) -> str:
+        """One for the whole table, shown by any number in which it cannot group thousands."""
+        if "," not in numbers:
+            return "."
+        for mark in ".,":
+            if re.search(rf"\{mark}(\d\d?|\d{{4,}})\s*$|(\b0|\d{{4}})\{mark}", numbers, re.M):
+                return mark
+        if self.separator == ";":
+            return ","
+        example = re.findall(r"\d*,\d*", numbers)[0]
+        raise InputError(
+            f"{self.path}: the comma in {example} may mark decimals or thousands. "
+            "Save the numbers with a decimal point and no grouping."
+        )
 
 
-def _number(text: str) -> float | None:
+def _number(text: str, mark: str = ".") -> float:
+    """NaN for anything that is not a number."""
+    if mark == ".":
+        with suppress(ValueError):
+            return float(text)
+    text = unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
+    group = "[ ',]" if mark == "." else "[ '.]"
+    if re.fullmatch(rf"-?\d{{1,3}}({group}\d{{3}})+(\{mark}\d*)?", text):
+        text = re.sub(group, "", text)
     try:
-        value = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+        return float(text.replace(mark, "."))
     except ValueError:
-        return None
-    return value if value - value == 0 else None
+        return math.nan
 
 
 def read_lines(path: Path) -> list[str]:
@@ -85,18 +111,21 @@ def find_table(
     path: Path, lines: list[str], is_header: Callable[[list[str]], bool]
 ) -> Table | None:
     """The table under the first line that `is_header` accepts, split by any separator."""
+    doubtful = None
     for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER], 1):
         line = re.sub(r"^#+ *", "", line[:100_000])
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             header = [cell.strip() for cell in cells]
             table = Table(path, header, lines[number:], number + 1, separator)
-            if is_header(header) and not _is_title(table):
-                return table
-    return None
+            if is_header(header):
+                if not _is_title(table):
+                    return table
+                doubtful = table
+    return doubtful
 
 
 def _is_title(table: Table) -> bool:
     """Words such as "Cells in x, y and z" name our columns too, but have no numbers under them."""
     _, cells = next(table.rows(), (0, ["0"]))
-    return all(_number(cell) is None for cell in cells)
+    return all(math.isnan(_number(cell, mark)) for cell in cells for mark in ".,")

@@ -95,7 +95,7 @@ class PatchSampler:
             ones = np.ones(self.shape, np.float32)
             field = empty_field(self.shape, self.grid.cell, rng)
             if rng.random() < 0.5:
-                black = np.float32(self.examples[rng.integers(len(self.examples))].black)
+                black = np.float32(self.examples[int(rng.integers(len(self.examples)))].black)
                 field = np.where(_within(steps, self._random_part(rng)), field, black)
             return Batch(np.arcsinh(field), ones, 0 * ones, ones)
         on_a_cell = rng.random() < ON_A_CELL_SHARE

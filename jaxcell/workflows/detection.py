@@ -14,7 +14,7 @@ from jaxcell.io import Volume, open_image
 from jaxcell.io.folders import images_in, stem
 from jaxcell.io.images import is_image, is_path
 from jaxcell.io.outputs import check_writable
-from jaxcell.io.points import read_record, record_path, write_cells
+from jaxcell.io.points import is_as_detected, read_record, record_path, write_cells
 from jaxcell.points import Cells
 from jaxcell.progress import duration, log
 
@@ -97,13 +97,15 @@ def _check_table_output(table: Path, image: Any) -> None:
     check_writable(table, [source] if source else [])
     if table.suffix.lower() != ".csv" or table.is_dir():
         raise InputError(f"Cannot write {table}: the output is a file whose name ends in .csv.")
-    if read_record(table):
-        return
-    if record_path(table).exists():
+    ours = read_record(table)
+    if record_path(table).exists() and not ours:
         raise InputError(f"Writing {table} would replace {record_path(table)}. Choose another -o.")
     beside = source and table.resolve().parent == source.parent and stem(table) == stem(source)
-    if beside and table.exists():
-        raise InputError(f"Writing {table} would replace the image's labels. Choose another -o.")
+    if (beside or ours) and table.exists() and not is_as_detected(table):
+        raise InputError(
+            f"Writing {table} would replace points that were marked or corrected. "
+            "Choose another -o, or delete that file."
+        )
 
 
 def _log_result(volume: Volume, cells: Cells, seconds: float) -> None:

@@ -125,7 +125,7 @@ def read_recipe(path: Path) -> TrainingConfig:
 def _recipe(config: str | Path | TrainingConfig | None, arch: str | None) -> TrainingConfig:
     recipe = read_recipe(Path(config)) if isinstance(config, str | Path) else config
     recipe = recipe or TrainingConfig()
-    return replace(recipe, arch=arch.lower()) if arch else recipe
+    return replace(recipe, arch=(arch or recipe.arch).lower())
 
 
 def _budget(start: float, minutes: float | None, steps: int | None) -> tuple[Budget, float]:
