@@ -2,20 +2,11 @@
 
 import argparse
 import json
-import tempfile
 from pathlib import Path
 
-from datasets import SETS, command, hardware, verdict
+from datasets import SETS, command, f1_of, hardware, verdict
 
 TARGETS = {"nuclei-lightsheet": 0.81, "embryo": 0.93, "nissl-mouse": 0.90, "nissl-rat": 0.75}
-
-
-def f1_of(model, name, folder, *options):
-    with tempfile.TemporaryDirectory() as found:
-        command("detect", folder, "-o", found, "--model", model, *SETS[name].options, *options)
-        distance = SETS[name].max_distance
-        scores, _ = command("evaluate", found, folder, "--max-distance", distance, "--json")
-    return json.loads(scores)["f1"]
 
 
 def main():
@@ -29,8 +20,6 @@ def main():
     print(hardware())
     for name in args.sets:
         folder = args.data / name
-        blobs = f1_of("none", name, folder / "test", *["--dark"] * name.startswith("nissl"))
-        print(f"{name} --model none: F1 {blobs:.3f}", flush=True)
         for seed in args.seeds:
             model = args.models / f"{name}-{seed}"
             budget = ["--minutes", args.minutes, "--seed", seed]
@@ -38,7 +27,7 @@ def main():
                 "train", folder / "train", "-o", model, *SETS[name].options, *budget
             )
             steps = json.loads((model / "card.json").read_text())["training"]["steps"]
-            f1 = f1_of(model, name, folder / "test")
+            f1 = f1_of(name, folder / "test", "--model", model)
             print(
                 f"{name} seed {seed}: F1 {f1:.3f} ({verdict(f1, TARGETS[name])}), "
                 f"{steps} steps in {seconds:.0f} s",

@@ -1,9 +1,11 @@
 """The labelled sets that the benchmarks know. docs/benchmarks.md credits their sources."""
 
+import json
 import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +40,15 @@ def run(*words):
 
 def command(*args):
     return run(sys.executable, "-m", "jaxcell", *args)
+
+
+def f1_of(name, folder, *options):
+    """Pooled over a folder of labelled images, from `detect` with these options."""
+    with tempfile.TemporaryDirectory() as found:
+        command("detect", folder, "-o", found, *SETS[name].options[:2], *options)
+        distance = SETS[name].max_distance
+        scores, _ = command("evaluate", found, folder, "--max-distance", distance, "--json")
+    return json.loads(scores)["f1"]
 
 
 def hardware():

@@ -16,6 +16,7 @@ TARGETS = {
     "embryo": {"unet": 20, "blob_dog": 6, "stardist": 10, "none": 10},
     "nuclei-lightsheet": {"unet": 10, "blob_dog": 4, "stardist": 10, "none": 10},
 }
+BUNDLED_TARGET = 0.8
 PEER_BOX = np.s_[:128, :256, :256]
 
 
@@ -48,15 +49,18 @@ def compare(name, args, scratch):
     print(f"{name}: {volume.shape} {volume.dtype}, {megavoxels:.0f} Mvoxels", flush=True)
     del volume
 
-    def ours(label, model):
-        options = ["-o", scratch / "cells.csv", "--model", model, *SETS[name].options]
+    def ours(label, *model):
+        options = ["-o", scratch / "cells.csv", *model, *SETS[name].options]
         _, seconds = command("detect", scratch / "volume.zarr", *options)
         cells = (scratch / "cells.csv").read_bytes().count(b"\n") - 1
         rate = megavoxels / seconds
         print(f"  {label}: {rate:.1f} Mvoxel/s, {cells} cells in {seconds:.1f} s", flush=True)
         return rate
 
-    trained, blobs = ours("jaxcell", args.models / f"{name}-0"), ours("--model none", "none")
+    trained = ours("jaxcell", "--model", args.models / f"{name}-0")
+    share = ours("bundled") / trained
+    print(f"  bundled / trained: {share:.2f} ({verdict(share, BUNDLED_TARGET)})")
+    blobs = ours("--model none", "--model", "none")
     geometry = ["--voxel-size", *SETS[name].voxel_size, "--diameter", SETS[name].diameter]
     for peer in ("unet", "blob_dog", "stardist"):
         script = Path(__file__).with_name("peers.py")

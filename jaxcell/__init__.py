@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from jaxcell.workflows.detection import detect as detect
     from jaxcell.workflows.evaluation import evaluate as evaluate
     from jaxcell.workflows.information import info as info
+    from jaxcell.workflows.pretraining import pretrain as pretrain
+    from jaxcell.workflows.suggestion import suggest as suggest
     from jaxcell.workflows.training import train as train
     from jaxcell.workflows.tuning import tune as tune
 
@@ -32,7 +34,9 @@ _HOMES = {
     "info": "workflows.information",
     "load_model": "detection",
     "open_image": "io",
+    "pretrain": "workflows.pretraining",
     "read_points": "io",
+    "suggest": "workflows.suggestion",
     "train": "workflows.training",
     "tune": "workflows.tuning",
 }

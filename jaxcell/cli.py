@@ -30,6 +30,7 @@ Dark = Annotated[bool | None, Option("--dark/--bright", help="Cells against thei
 Axes = Annotated[str | None, Option(help="The stored axes, such as zcyx. Default: from the file.")]
 Channel = Annotated[int | None, Option(help="The channel with the cells, from 0.")]
 MarkerOrigin = Annotated[int | None, Option(help="Whether .marker files count from 0 or 1.")]
+ModelName = Annotated[str | None, Option(help="A model's folder, or 'none'. Default: bundled.")]
 Seed = Annotated[int, Option(help="Seeds all that is random.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -42,7 +43,7 @@ def _output(what: str) -> Any:
 def detect(
     image: Annotated[Path, Argument(help="A TIFF, PNG, JPEG or Zarr image, or a folder of them.")],
     output: Annotated[Path, _output("The CSV file, or a folder for a folder of images.")],
-    model: Annotated[str | None, Option(help="A model's folder, or 'none' for blobs.")] = None,
+    model: ModelName = None,
     voxel_size: VoxelSize = None,
     diameter: Diameter = None,
     dark: Dark = None,
@@ -64,6 +65,9 @@ def train(
     steps: Annotated[int | None, Option(help="Instead of --minutes: repeats exactly.")] = None,
     seed: Seed = 0,
     arch: Annotated[str | None, Option(help="compact (the default) or unet.")] = None,
+    fine_tune: Annotated[
+        bool | None, Option("--fine-tune/--scratch", help="From the bundled model, or not.")
+    ] = None,
     config: Annotated[Path | None, Option(help="A TOML recipe.")] = None,
     dark: Dark = None,
     axes: Axes = None,
@@ -92,17 +96,48 @@ def tune(
 
 
 @app.command()
+def suggest(
+    image: Annotated[Path, Argument(help="A TIFF, PNG, JPEG or Zarr image.")],
+    output: Annotated[Path, _output("The folder to add the crops and their points to.")],
+    count: Annotated[int, Option(help="How many crops.")] = 4,
+    model: ModelName = None,
+    voxel_size: VoxelSize = None,
+    diameter: Diameter = None,
+    dark: Dark = None,
+    axes: Axes = None,
+    channel: Channel = None,
+) -> None:
+    """Cut out the crops that are most worth labelling next."""
+    jaxcell.suggest(**locals())
+
+
+@app.command()
+def pretrain(
+    config: Annotated[Path, Argument(help="A TOML recipe, such as configs/bundled-3d.toml.")],
+    output: Annotated[Path, _output("The folder for the model.")],
+) -> None:
+    """Train a general model on simulated images."""
+    jaxcell.pretrain(**locals())
+
+
+@app.command()
 def evaluate(
     found: Annotated[Path, Argument(help="Detections: a points file or a folder of them.")],
     truth: Annotated[Path, Argument(help="True points: a points file or a folder of them.")],
     max_distance: Annotated[float, Option(help="How far apart a pair may be, in µm.")],
     voxel_size: VoxelSize = None,
+    regions: Annotated[Path | None, Option(help="Boxes or a mask: score only there.")] = None,
     marker_origin: MarkerOrigin = None,
     as_json: AsJson = False,
 ) -> None:
     """Score detections against true points."""
     scores = jaxcell.evaluate(
-        found, truth, max_distance, voxel_size=voxel_size, marker_origin=marker_origin
+        found,
+        truth,
+        max_distance,
+        voxel_size=voxel_size,
+        regions=regions,
+        marker_origin=marker_origin,
     )
     _show(scores.as_dict(), as_json)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from jaxcell.errors import InputError
-from jaxcell.geometry import Shape, positive
+from jaxcell.geometry import Lengths, Shape, positive
 
 ARCHITECTURES = ("compact", "unet")
 MAX_SCALES = 16
@@ -44,6 +44,10 @@ class DetectorConfig:
         """The radius of each Gaussian. Their differences are the scales, so there is one more."""
         return tuple(self.min_radius * self.ratio**i for i in range(self.scales + 1))
 
+    def scaled(self, zoom: float) -> "DetectorConfig":
+        radii = {"min_radius": zoom * self.min_radius, "max_radius": zoom * self.max_radius}
+        return dataclasses.replace(self, **radii)
+
     def gain(self, ndim: int) -> float:
         """The response to a Gaussian blob of height 1 that fits a scale: the unit of a score."""
         return (1 + 1 / self.ratio) ** (-ndim / 2) - (1 + self.ratio) ** (-ndim / 2)
@@ -75,10 +79,12 @@ class TrainingConfig:
     """The recipe. `configs/default.toml` explains each key."""
 
     arch: str = "compact"
+    fine_tune: bool = True
     batch_size: int = 4
     learning_rate: float = 0.01
+    fine_tuning_rate: float = 0.002
     weight_decay: float = 0.02
-    target_sigma: float = 0.16
+    target_sigma: float = 0.15
     augmentation: float = 1.0
     validation_share: float = 0.15
     tuning_steps: int = 50
@@ -87,11 +93,33 @@ class TrainingConfig:
         _require(self.arch.lower() in ARCHITECTURES, "arch", " or ".join(ARCHITECTURES))
         _require(1 <= self.batch_size <= 4096, "batch_size", "from 1 to 4096")
         _require(0 < self.learning_rate <= 1, "learning_rate", "above 0 and at most 1")
+        _require(0 < self.fine_tuning_rate <= 1, "fine_tuning_rate", "above 0 and at most 1")
         _require(0 <= self.weight_decay <= 1, "weight_decay", "from 0 to 1")
         _require(0.05 <= self.target_sigma <= 0.5, "target_sigma", "from 0.05 to 0.5")
         _require(0 <= self.augmentation <= 3, "augmentation", "from 0 to 3")
         _require(0 < self.validation_share <= 0.5, "validation_share", "above 0 and at most 0.5")
         _require(1 <= self.tuning_steps <= 10_000, "tuning_steps", "from 1 to 10000")
+
+
+@dataclass(frozen=True)
+class PretrainingConfig:
+    """The recipe of a bundled model. `configs/bundled-3d.toml` explains each key."""
+
+    cell: Lengths
+    tolerance: Lengths
+    shape: Shape
+    images: int
+    steps: int
+    threshold: float
+    architecture: NetworkConfig
+    training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        ranks = {len(v) for v in (self.cell, self.tolerance, self.shape, self.architecture.stride)}
+        _require(ranks in ({2}, {3}), "cell, tolerance, shape and stride", "all 2D or all 3D")
+        _require(min(*self.cell, *self.tolerance, *self.shape) >= 1, "Each size", "1 or more")
+        _require(self.images >= 10 and self.steps >= 1, "images and steps", "at least 10 and 1")
 
 
 def _require(holds: bool, name: str, rule: str) -> None:

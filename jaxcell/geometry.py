@@ -57,6 +57,13 @@ class Box:
         """Which points lie in the box's voxels; a voxel reaches 0.5 from its centre."""
         return ((points + 0.5 >= self.start) & (points + 0.5 < self.stop)).all(axis=-1)
 
+    def covers(self, voxels: Iterable[np.ndarray]) -> np.ndarray:
+        """Which voxels lie in the box, from an array of indices for each axis. They broadcast."""
+        mask = np.ones((), bool)
+        for along, start, stop in zip(voxels, self.start, self.stop, strict=True):
+            mask = mask & (along >= start) & (along < stop)
+        return mask
+
     def __str__(self) -> str:
         return "[" + ", ".join(f"{s.start}:{s.stop}" for s in self.slices) + "]"
 
@@ -99,6 +106,11 @@ class Grid:
     def cell(self) -> Lengths:
         """A cell's diameter in steps."""
         return tuple(self.diameter / step for step in self.spacing)
+
+    def for_diameter(self, diameter: float) -> "Grid":
+        """The grid on which cells of this diameter are as many steps wide."""
+        zoom = positive(diameter, "--diameter") / self.diameter
+        return Grid(tuple(zoom * size for size in self.voxel_size), float(diameter), self.binning)
 
     def covering(self, shape: Shape) -> Shape:
         """The number of steps that cover an image."""

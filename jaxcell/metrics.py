@@ -74,10 +74,18 @@ def most_pairs(graph: sparse.csr_array) -> np.ndarray:
     return csgraph.maximum_bipartite_matching(graph, perm_type="column")
 
 
-def score_points(found: np.ndarray, truth: np.ndarray, max_distance: float) -> Scores:
-    """Score points in µm. Every largest matching gives the same counts, so any one will do."""
-    tp = int(np.count_nonzero(most_pairs(candidate_pairs(found, truth, max_distance)) >= 0))
-    return Scores(tp, len(found) - tp, len(truth) - tp)
+def score_points(
+    found: np.ndarray, truth: np.ndarray, max_distance: float, counted: np.ndarray | None = None
+) -> Scores:
+    """Score points in µm. Every largest matching gives the same counts, so any one will do.
+
+    A found point outside the mask `counted` may pair with a true one, but is never spurious.
+    """
+    graph = candidate_pairs(found, truth, max_distance)
+    tp = int(np.count_nonzero(most_pairs(graph) >= 0))
+    if counted is None:
+        return Scores(tp, len(found) - tp, len(truth) - tp)
+    return Scores(tp, int(np.count_nonzero(most_pairs(graph[counted]) < 0)), len(truth) - tp)
 
 
 def match_points(found: np.ndarray, truth: np.ndarray, max_distance: float) -> np.ndarray:

@@ -3,18 +3,18 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.config import DetectorConfig
+from jaxcell.config import DetectorConfig, NetworkConfig, Normalisation
 from jaxcell.detection import Card, Model
+from jaxcell.detection.frame import TOLERANCE
 from jaxcell.detection.labelled import LabelledImage
 from jaxcell.detection.scan import Candidates, Scan
-from jaxcell.geometry import Box
-from jaxcell.io.views import cropped
+from jaxcell.geometry import Box, Grid
 from jaxcell.metrics import Scores, candidate_pairs, most_pairs
 from jaxcell.progress import Progress
 
@@ -37,22 +37,30 @@ def detector_at(diameter: float, trial: dict[str, Any] = START) -> DetectorConfi
     return DetectorConfig(smallest, largest, ratio, trial["overlap"], float(THRESHOLDS[0]))
 
 
+def new_card(architecture: NetworkConfig, grid: Grid, dark: bool) -> Card:
+    """The card of a model that is neither trained nor tuned yet."""
+    return Card(
+        architecture,
+        **asdict(grid),
+        tolerance=(TOLERANCE,) * grid.ndim,
+        dark=dark,
+        normalisation=Normalisation(),
+        detector=detector_at(grid.diameter),
+        validation={},
+        training={},
+    )
+
+
 class _Region:
     """A labelled box with its maps, which are drawn once for all trials."""
 
     def __init__(self, model: Model, image: LabelledImage, box: Box, max_distance: float) -> None:
-        card, self.max_distance = model.card, max_distance
-        self.grid = card.grid
-        # Context for the network and for matching, on the grid that the whole image would use.
-        unit = np.multiply(card.network.multiple, card.binning)
-        wide = box.grown(np.ceil(1.5 * card.diameter / np.array(card.voxel_size)))
-        wide = Box.of(wide.start // unit * unit, wide.stop).clipped(image.volume.shape)
-        self.box = box.shifted(np.negative(wide.start))
-        self.points = image.points[wide.contains(image.points)] - wide.start
-        self.voxel_size = image.volume.known_voxel_size
-        widest = detector_at(card.diameter, START | {"span": 1.001, "scales": 2})
-        scan = Scan(cropped(image.volume, wide), self.grid, image.levels, card.dark, model, widest)
-        self.scan = scan
+        self.image, self.box = image.around(box, model.card.network.multiple)
+        self.grid, self.max_distance = image.grid, max_distance
+        widest = detector_at(image.grid.diameter, START | {"span": 1.001, "scales": 2})
+        self.scan = scan = Scan(
+            self.image.volume, self.grid, image.levels, image.dark, model, widest
+        )
         self.maps = [(block, scan.draw(block, scan.read(block))) for block in scan.layout]
 
     def counts(self, detector: DetectorConfig) -> np.ndarray:
@@ -62,10 +70,10 @@ class _Region:
         found = found.select(np.argsort(-found.score))
         positions = self.grid.to_voxels(found.positions)
         positions = np.clip(positions, 0, np.subtract(self.scan.volume.shape, 1))
-        graph = candidate_pairs(
-            positions * self.voxel_size, self.points * self.voxel_size, self.max_distance
-        )
-        found_inside, true_inside = self.box.contains(positions), self.box.contains(self.points)
+        points, size = self.image.points, self.grid.voxel_size
+        graph = candidate_pairs(positions * size, points * size, self.max_distance)
+        found_inside = self.box.contains(positions) & self.image.is_known(positions)
+        true_inside = self.box.contains(points)
         kept, row = np.unique(np.searchsorted(-found.score, -THRESHOLDS), return_inverse=True)
         counts = []
         for count in kept:
@@ -82,11 +90,13 @@ def tune_detector(
     seed: int,
     max_distance: float | None = None,
     deadline: float = math.inf,
+    threshold: float | None = None,
 ) -> Model:
     """The model with its best detector and that detector's validation scores.
 
     TPE searches radii, ratio and overlap. The threshold needs no search: each trial scores all.
     A setting far from the usual one has to win by more than a few labels could by chance.
+    A `threshold` that is given is kept, to the nearest of those scored.
     """
     from hyperopt import fmin, hp, tpe
     from hyperopt.fmin import generate_trials_to_calculate
@@ -104,7 +114,7 @@ def tune_detector(
         f1 = ndimage.gaussian_filter1d([score.f1 for score in scores], 2)
         labels = max(scores[0].tp + scores[0].fn, 1)
         merit = f1 - _unusualness(trial, model.card) / math.sqrt(labels)
-        best = int(np.argmax(merit))
+        best = int(np.argmax(merit if threshold is None else -np.abs(THRESHOLDS - threshold)))
         detector = replace(detector, threshold=float(THRESHOLDS[best]))
         results.append((merit[best], detector, scores[best]))
         progress.update(len(results) / trials, f"trial {len(results)}")

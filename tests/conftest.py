@@ -6,6 +6,7 @@ from hypothesis import settings
 from scenes import DIAMETER, VOXEL_SIZE, write_labelled
 
 import jaxcell
+from jaxcell.detection import bundled_model
 from jaxcell.phantoms import make_phantom
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -33,7 +34,7 @@ def models(labelled, tmp_path_factory):
             tmp_path_factory.mktemp("models") / "model",
             voxel_size=VOXEL_SIZE[ndim],
             diameter=DIAMETER,
-            steps=900,
+            steps=300,
             config=QUICK_TUNING,
         )
         for ndim, folder in labelled.items()
@@ -45,10 +46,12 @@ def ndim(request):
     return request.param
 
 
-@pytest.fixture(params=["trained", "none"])
+@pytest.fixture(params=["trained", "bundled", "none"])
 def model(request, ndim):
     """Each kind of model that `detect` takes, in each rank."""
-    return request.getfixturevalue("models")[ndim] if request.param == "trained" else "none"
+    if request.param == "trained":
+        return request.getfixturevalue("models")[ndim]
+    return bundled_model(ndim) if request.param == "bundled" else "none"
 
 
 @pytest.fixture

@@ -119,7 +119,7 @@ MISTAKES = {
     "zero voxel size": (None, f"{DETECT} c.csv --voxel-size 0,1,1", "above 0"),
     "2D voxel size": (None, f"{DETECT} c.csv --voxel-size 1,1", "is 3D"),
     "diameter in mm": (None, f"{DETECT} c.csv --diameter 0.01", "both in µm"),
-    "no diameter": (None, "train data --voxel-size 1 -o m", "--diameter"),
+    "no diameter": (None, "detect data --voxel-size 1 --model none -o m", "--diameter"),
     "unwritable table": (writing("file", ""), f"{DETECT} file/c.csv", "Cannot write file/c.csv"),
     "unwritable model": (writing("file", ""), f"{TRAIN} file/m", "Cannot write file/m"),
     "over the image": (None, f"{DETECT} data/a.tif", "would replace the input"),

@@ -12,13 +12,15 @@ from scenes import DIAMETER, VOXEL_SIZE, detect, scene, write_labelled
 import jaxcell
 from jaxcell import InputError
 from jaxcell.config import TrainingConfig
+from jaxcell.detection import bundled_model
+from jaxcell.detection.frame import Frame
 from jaxcell.detection.labelled import LabelledImage
 from jaxcell.geometry import Box, Grid
+from jaxcell.io.configs import read_config
 from jaxcell.phantoms import make_phantom
 from jaxcell.training.patches import Example, PatchSampler
 from jaxcell.training.split import hold_out
 from jaxcell.training.targets import adaptive_sigmas, draw_gaussians
-from jaxcell.workflows.training import read_recipe
 
 OPTIONS = {"voxel_size": VOXEL_SIZE[2], "diameter": DIAMETER, "config": QUICK_TUNING}
 
@@ -29,14 +31,31 @@ def same_weights(a, b):
 
 def labelled_image(name, image, centres):
     size = VOXEL_SIZE[image.ndim]
-    grid = Grid.for_cells(size, DIAMETER)
-    return LabelledImage.of(name, jaxcell.open_image(image, size), centres, grid, False), grid
+    frame = Frame.of(jaxcell.open_image(image, size), Grid.for_cells(size, DIAMETER))
+    return LabelledImage.of(name, frame, centres, False)
 
 
 def test_one_labelled_image_is_enough(models, ndim):
     shape = {2: (300, 300), 3: (30, 120, 120)}[ndim]
     image, centres = make_phantom(shape, VOXEL_SIZE[ndim], DIAMETER, 180, seed=9)
     assert jaxcell.evaluate(detect(image, models[ndim]), centres, 2.5).f1 > 0.97
+
+
+def test_training_from_scratch(labelled, ndim):
+    options = OPTIONS | {"voxel_size": VOXEL_SIZE[ndim], "fine_tune": False}
+    model = jaxcell.train(labelled[ndim], steps=400, **options)
+    assert model.card.training["start"] == "scratch"
+    shape = {2: (600, 600), 3: (40, 200, 200)}[ndim]
+    image, centres = make_phantom(shape, VOXEL_SIZE[ndim], DIAMETER, 100, seed=9)
+    assert jaxcell.evaluate(detect(image, model), centres, 2.5).f1 > 0.97
+
+
+def test_fine_tuning_that_ruins_the_network_returns_the_start(labelled):
+    options = OPTIONS | {"config": replace(QUICK_TUNING, fine_tuning_rate=1.0)}
+    model = jaxcell.train(labelled[2], steps=20, **options)
+    assert model.card.training["kept"] == 0
+    assert same_weights(model, bundled_model(2))
+    assert model.card.validation["f1"] >= model.card.training["start_f1"] > 0.9
 
 
 def test_a_saved_model_is_the_trained_one(models, ndim):
@@ -46,11 +65,12 @@ def test_a_saved_model_is_the_trained_one(models, ndim):
 
 
 def test_the_seed_and_the_steps_repeat_even_a_timed_run(labelled):
-    timed = jaxcell.train(labelled[2], minutes=0.01, seed=4, **OPTIONS)
+    options = OPTIONS | {"fine_tune": False}
+    timed = jaxcell.train(labelled[2], minutes=0.01, seed=4, **options)
     steps = timed.card.training["steps"]
     assert timed.card.validation["f1"] > 0.8
-    assert same_weights(timed, jaxcell.train(labelled[2], steps=steps, seed=4, **OPTIONS))
-    assert not same_weights(timed, jaxcell.train(labelled[2], steps=steps, seed=5, **OPTIONS))
+    assert same_weights(timed, jaxcell.train(labelled[2], steps=steps, seed=4, **options))
+    assert not same_weights(timed, jaxcell.train(labelled[2], steps=steps, seed=5, **options))
 
 
 def test_the_published_unet_learns_dark_cells_beside_a_background_image(tmp_path):
@@ -92,11 +112,9 @@ def test_targets_are_gaussians_that_narrow_near_a_neighbour():
 def test_augmented_targets_stay_on_their_cells(ndim):
     shape = (40, 120, 120)[-ndim:]
     centre = np.add(shape, (0.6, 0.2, 1.0)[-ndim:]) / 2
-    image, grid = labelled_image("a", scene(shape, [centre]), centre[None])
+    image = labelled_image("a", scene(shape, [centre]), centre[None])
     config, side = TrainingConfig(batch_size=200), 24
-    sampler = PatchSampler(
-        [Example.of(image, grid, False, config)], grid, (side,) * ndim, config, 0
-    )
+    sampler = PatchSampler([Example.of(image, config, None)], (side,) * ndim, config, 0)
     batch, shifts = sampler.batch(0), []
     for patch, target in zip(batch.images, batch.targets, strict=True):
         steps = np.argwhere(target > 0.1)
@@ -113,20 +131,23 @@ def test_augmented_targets_stay_on_their_cells(ndim):
 @pytest.mark.parametrize("count", [1, 3, 12])
 def test_the_validation_share_is_met_and_carries_no_loss(count):
     phantoms = (make_phantom((160, 160), VOXEL_SIZE[2], DIAMETER, 60, i) for i in range(count))
-    images, grids = zip(*(labelled_image(str(i), *p) for i, p in enumerate(phantoms)), strict=True)
+    images = [labelled_image(str(i), *phantom) for i, phantom in enumerate(phantoms)]
     boxes = hold_out(images, 0.2, seed=0)
     held = sum(boxes[i.name].contains(i.points).sum() for i in images if i.name in boxes)
     assert held == pytest.approx(0.2 * 60 * count, rel=0.25)
 
     config = TrainingConfig(batch_size=20)
-    example = Example.of(images[0], grids[0], False, config, Box.whole((160, 160)))
-    batch = PatchSampler([example], grids[0], (32, 32), config, 0).batch(0)
+    example = Example.of(images[0], config, Box.whole((160, 160)))
+    batch = PatchSampler([example], (32, 32), config, 0).batch(0)
     assert batch.targets.any()
     assert not (batch.weights * batch.targets).any()
 
 
 def test_the_default_config_file_holds_the_defaults():
-    assert read_recipe(Path(__file__).parents[1] / "configs/default.toml") == TrainingConfig()
+    assert (
+        read_config(TrainingConfig, Path(__file__).parents[1] / "configs/default.toml")
+        == TrainingConfig()
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,4 +163,4 @@ def test_the_default_config_file_holds_the_defaults():
 def test_mistakes_in_a_config_are_named(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
-        read_recipe(tmp_path / "c.toml")
+        read_config(TrainingConfig, tmp_path / "c.toml")

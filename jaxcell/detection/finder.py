@@ -12,24 +12,22 @@ from jaxcell.detection.frame import Frame
 from jaxcell.detection.model import Model
 from jaxcell.detection.scan import Candidates, Scan
 from jaxcell.errors import InputError
-from jaxcell.geometry import Grid, positive
+from jaxcell.geometry import Grid
 from jaxcell.io import Volume
 from jaxcell.points import Cells
 from jaxcell.progress import Progress
 
 
-def place(volume: Volume, model: Model | None, diameter: float | None) -> tuple[Frame, Grid, float]:
-    """The view and grid to work on, and the cells' size relative to the grid's. Reads no voxels."""
+def place(volume: Volume, model: Model | None, diameter: float | None) -> Frame:
+    """The view and grid to work on. Reads no voxels."""
     voxel_size = volume.known_voxel_size
     if model is None:
         if diameter is None:
-            raise InputError(
-                "Without a model, jaxcell needs the cells' size: give --diameter in µm."
-            )
-        return Frame.of(volume, voxel_size), Grid.for_cells(voxel_size, diameter), 1.0
-    card = model.card
-    zoom = 1.0 if diameter is None else positive(diameter, "--diameter") / card.diameter
-    return Frame.of(volume, tuple(zoom * size for size in card.voxel_size)), card.grid, zoom
+            raise InputError("--model none needs the cells' size: give --diameter in µm.")
+        return Frame.of(volume, Grid.for_cells(voxel_size, diameter))
+    grid = model.card.grid if diameter is None else model.card.grid.for_diameter(diameter)
+    Grid.for_cells(voxel_size, grid.diameter)  # refuses sizes in the wrong unit
+    return Frame.of(volume, grid, model.card.tolerance)
 
 
 def find_cells(
@@ -41,11 +39,12 @@ def find_cells(
     max_steps: int | None = None,
 ) -> Cells:
     """Options that are None come from the model. `max_steps` limits the size of a block."""
-    frame, grid, zoom = place(volume, model, diameter)
+    frame = place(volume, model, diameter)
+    grid = frame.grid
     if dark is None:
         dark = model is not None and model.card.dark
-    levels = frame.levels(grid, dark)
-    detector = model.card.detector if model else blob_detector(grid, levels)
+    levels = frame.levels(dark)
+    detector = model.card.on(grid).detector if model else blob_detector(grid, levels)
     if threshold is not None:
         detector = replace(detector, threshold=threshold)
 
@@ -61,7 +60,7 @@ def find_cells(
     record = {
         "shape": volume.shape,
         "voxel_size": volume.known_voxel_size,
-        "diameter": grid.diameter * zoom,
+        "diameter": grid.diameter,
         "dark": dark,
         "detector": asdict(detector),
         "levels": levels._asdict(),
@@ -70,7 +69,7 @@ def find_cells(
         "top_score": top_score,
     }
     found = found.select(rows)
-    columns = found.score, found.radius * zoom, found.intensity
+    columns = found.score, found.radius, found.intensity
     return Cells(positions[rows], *columns, volume.known_voxel_size, record)
 
 

@@ -1,4 +1,4 @@
-"""Bring a volume to the voxel size that a model was trained at."""
+"""Bring a volume to the steps that a model was trained at."""
 
 import itertools
 import math
@@ -13,51 +13,58 @@ from jaxcell.intensity import Levels, estimate_levels
 from jaxcell.io import Volume
 from jaxcell.io.views import resampled, transposed
 
-# Training varies the scale by far more than this, so it is not worth resampling for.
-TOLERANCE = 0.05
-MAX_FACTOR = 16
+# Training varies the scale by far more than this ratio, so it is not worth resampling for.
+TOLERANCE = 1.05
+MAX_ENLARGEMENT = 16
+# An axis whose voxels are this many times as long as all others' is the optical axis.
+OPTICAL_AXIS_RATIO = 1.25
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A view of a volume. Its axis i is axis `order[i]`, with voxels `factors[i]` times as long.
+    """A view of a volume, and the grid to work on there.
 
-    `turned` is the same view before resampling.
+    The view's axis i is the volume's axis `order[i]`, with voxels `factors[i]` times as long.
+    `turned` is the view before resampling.
     """
 
     turned: Volume
     view: Volume
+    grid: Grid
     order: Shape
     factors: np.ndarray
 
     @classmethod
-    def of(cls, volume: Volume, voxel_size: Lengths) -> "Frame":
-        if volume.ndim != len(voxel_size):
+    def of(cls, volume: Volume, wanted: Grid, tolerance: Lengths = (TOLERANCE,)) -> "Frame":
+        """Bin along the axes where that comes within `tolerance` of `wanted`; resample the rest."""
+        if volume.ndim != wanted.ndim:
             raise InputError(
-                f"{volume.name} is {volume.ndim}D and the model is {len(voxel_size)}D. "
+                f"{volume.name} is {volume.ndim}D and the model is {wanted.ndim}D. "
                 "Train a model on such images, or check --axes."
             )
-        own = np.array(volume.known_voxel_size)
-        orders = list(itertools.permutations(range(volume.ndim)))
-        order = next((o for o in orders if _alike(own[list(o)], voxel_size).all()), orders[0])
-        own = own[list(order)]
-        target = np.where(_alike(own, voxel_size), own, voxel_size)
-        if np.abs(np.log(target / own)).max() > np.log(MAX_FACTOR):
+        order = _axis_order(np.array(volume.known_voxel_size), wanted.voxel_size)
+        turned = transposed(volume, order)
+        own = np.array(turned.known_voxel_size)
+        ratio = wanted.spacing / own
+        if ratio.min() < 1 / MAX_ENLARGEMENT:
             raise InputError(
                 f"{volume.name} has voxels of {times(own)} µm and the model needs "
-                f"{times(voxel_size)}: more than {MAX_FACTOR} times apart. Check that "
+                f"{times(wanted.spacing)}: over {MAX_ENLARGEMENT} times finer. Check that "
                 "--voxel-size and --diameter are in µm."
             )
-        turned = transposed(volume, order)
-        return cls(turned, resampled(turned, tuple(target.tolist())), order, target / own)
+        bins = np.floor(np.sqrt(ratio**2 + 0.25) + 0.5)  # the nearest whole number, by ratio
+        fits = _alike(bins, ratio, tolerance)
+        size = tuple(np.where(fits, own, wanted.voxel_size).tolist())
+        binning = tuple(np.where(fits, bins, wanted.binning).astype(int).tolist())
+        grid = Grid(size, wanted.diameter, binning)
+        return cls(turned, resampled(turned, size), grid, order, size / own)
 
-    def levels(self, grid: Grid, dark: bool) -> Levels:
+    def levels(self, dark: bool) -> Levels:
         """Measured before resampling, whose interpolation would hide the noise."""
-        size = np.divide(grid.voxel_size, self.factors)
-        binning = np.maximum(np.rint(self.factors * grid.binning), 1).astype(int)
-        own = Grid(tuple(size.tolist()), grid.diameter, tuple(binning.tolist()))
+        binning = np.maximum(np.rint(self.factors * self.grid.binning), 1).astype(int)
+        own = Grid(self.turned.known_voxel_size, self.grid.diameter, tuple(binning.tolist()))
         levels = estimate_levels(sample_tiles(self.turned, own, dark), own.cell)
-        louder = math.sqrt(math.prod(own.spacing) / math.prod(grid.spacing))
+        louder = math.sqrt(math.prod(own.spacing) / math.prod(self.grid.spacing))
         return levels._replace(noise=louder * levels.noise, grain=louder * levels.grain)
 
     def to_view(self, points: np.ndarray) -> np.ndarray:
@@ -67,5 +74,19 @@ class Frame:
         return ((points + 0.5) * self.factors - 0.5)[:, np.argsort(self.order)]
 
 
-def _alike(a: np.ndarray, b: Lengths) -> np.ndarray:
-    return np.abs(np.log(a / b)) <= TOLERANCE
+def _axis_order(own: np.ndarray, wanted: Lengths) -> Shape:
+    """The order in which the voxel sizes agree, or else that which puts the optical axis first."""
+    orders = list(itertools.permutations(range(len(own))))
+    same = (o for o in orders if _alike(own[list(o)], wanted, TOLERANCE).all())
+    optical = (
+        o
+        for o in orders
+        if len(o) == 3
+        and own[o[0]] > OPTICAL_AXIS_RATIO * own[list(o[1:])].max()
+        and wanted[0] >= max(wanted)
+    )
+    return next(itertools.chain(same, optical, orders))
+
+
+def _alike(a: np.ndarray, b: np.ndarray | Lengths, tolerance: float | Lengths) -> np.ndarray:
+    return np.abs(np.log(a / b)) <= np.log(tolerance)

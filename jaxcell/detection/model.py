@@ -1,7 +1,8 @@
 """A trained model, and the folder that stores it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from jaxcell.nets import Network, build_network, init_variables
 
 CARD, WEIGHTS = "card.json", "weights"
 FORMAT, VERSION = "jaxcell-model", 1
+BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Card:
     voxel_size: Lengths
     diameter: float
     binning: Shape
+    tolerance: Lengths
     dark: bool
     normalisation: Normalisation
     detector: DetectorConfig
@@ -36,6 +39,16 @@ class Card:
     @property
     def grid(self) -> Grid:
         return Grid(self.voxel_size, self.diameter, self.binning)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it was trained on simulation alone, and so has no diameter or polarity."""
+        return "simulated" in self.training
+
+    def on(self, grid: Grid) -> "Card":
+        """The card of the same weights, for cells of another size on the grid that suits them."""
+        detector = self.detector.scaled(grid.diameter / self.diameter)
+        return replace(self, **asdict(grid), detector=detector)
 
     @property
     def network(self) -> Network:
@@ -94,3 +107,9 @@ def load_model(path: str | Path) -> Model:
     shapes = jax.eval_shape(lambda: init_variables(card.network, 0))
     like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     return Model(card, load_weights(path / WEIGHTS, like), path)
+
+
+@cache
+def bundled_model(ndim: int) -> Model:
+    """The model for 2D or 3D images that was trained on simulation alone."""
+    return load_model(BUNDLED / f"{ndim}d")

@@ -20,8 +20,8 @@ def read_bins(volume: Volume, grid: Grid, steps: Box) -> np.ndarray:
     return voxels if voxels.shape == box.shape else np.pad(voxels, missing, "symmetric")
 
 
-def sample_tiles(volume: Volume, grid: Grid, dark: bool) -> list[np.ndarray]:
-    """Binned tiles with bright cells: all of a small volume, or a seeded sample of a large one."""
+def sample_boxes(volume: Volume, grid: Grid) -> list[Box]:
+    """Boxes of the grid: all of a small volume, or a seeded sample of a large one."""
     shape = np.array(grid.covering(volume.shape))
     boxes = [Box.whole(tuple(shape))]
     if math.prod(shape.tolist()) > SAMPLE_STEPS:
@@ -34,5 +34,10 @@ def sample_tiles(volume: Volume, grid: Grid, dark: bool) -> list[np.ndarray]:
         chosen = np.random.default_rng(0).integers(runs[:-1], runs[1:])
         corners = np.stack(np.unravel_index(chosen, counts), axis=1) * side
         boxes = [Box.of(corner, np.minimum(corner + side, shape)) for corner in corners]
-    sign = -1 if dark else 1
+    return boxes
+
+
+def sample_tiles(volume: Volume, grid: Grid, dark: bool) -> list[np.ndarray]:
+    """The sample, binned and with bright cells."""
+    sign, boxes = -1 if dark else 1, sample_boxes(volume, grid)
     return [sign * bin_voxels(read_bins(volume, grid, box), grid.binning) for box in boxes]

@@ -1,11 +1,14 @@
 """Folders of images and points files, paired by stem."""
 
+import glob
 from collections.abc import Callable
 from pathlib import Path
 
 from jaxcell.errors import InputError
 from jaxcell.io.images import PICTURE_SUFFIXES, TIFF_SUFFIXES, is_image
 from jaxcell.io.points import POINT_SUFFIXES
+
+REGIONS = "_regions"
 
 
 def stem(path: Path) -> str:
@@ -22,15 +25,35 @@ def stem(path: Path) -> str:
 
 
 def images_in(folder: Path) -> dict[str, Path]:
-    """Images by stem, without the `_labels` masks."""
-    found = _by_stem(folder, lambda p: is_image(p) and not stem(p).lower().endswith("_labels"))
+    """Images by stem, without the masks that belong to them."""
+    found = _by_stem(folder, lambda p: is_image(p) and not _ends(p, "_labels", REGIONS))
     if not found:
         raise InputError(f"{folder} holds no TIFF, PNG, JPEG or Zarr image. Check the path.")
     return found
 
 
 def points_in(folder: Path) -> dict[str, Path]:
-    return _by_stem(folder, lambda path: path.suffix.lower() in POINT_SUFFIXES)
+    return _by_stem(
+        folder, lambda path: path.suffix.lower() in POINT_SUFFIXES and not _ends(path, REGIONS)
+    )
+
+
+def regions_beside(path: Path) -> Path | None:
+    """The boxes or mask that say which parts of an image, or of a points file, are labelled."""
+
+    def wanted(other: Path) -> bool:
+        named = _ends(other, REGIONS) and stem(other)[: -len(REGIONS)] == stem(path)
+        return named and (other.suffix.lower() in POINT_SUFFIXES or is_image(other))
+
+    candidates = path.parent.glob(glob.escape(stem(path)) + "_*")
+    found = sorted(filter(wanted, candidates))
+    if len(found) > 1:
+        raise InputError(f"{found[0]} and {found[1].name} both give regions. Remove one.")
+    return found[0] if found else None
+
+
+def _ends(path: Path, *endings: str) -> bool:
+    return stem(path).lower().endswith(endings)
 
 
 def labelled_images_in(folder: Path) -> list[tuple[Path, Path]]:

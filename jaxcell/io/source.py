@@ -33,9 +33,14 @@ class Source:
     squeezed: bool = False
 
     @property
-    def voxel_size(self) -> Lengths | None:
+    def space_shape(self) -> Shape:
+        """Along z, y and x, without a z of one plane."""
         sizes = dict(zip(self.axes or "zyx"[-len(self.shape) :], self.shape, strict=False))
-        return self.voxel_size_along("zyx" if sizes.get("z", 1) > 1 else "yx")
+        return tuple(sizes[axis] for axis in ("zyx" if sizes.get("z", 1) > 1 else "yx"))
+
+    @property
+    def voxel_size(self) -> Lengths | None:
+        return self.voxel_size_along("zyx"[-len(self.space_shape) :])
 
     def voxel_size_along(self, axes: str) -> Lengths | None:
         return tuple(self.spacing[a] for a in axes) if self.spacing.keys() >= set(axes) else None

@@ -11,6 +11,8 @@ def save_weights(path: Path, weights: Any) -> None:
 
     with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
         checkpointer.save(path.resolve(), weights)
+    # Orbax notes the absolute path here, and models get shared.
+    (path / "commit_success.txt").write_text("")
 
 
 def load_weights(path: Path, like: Any) -> Any:

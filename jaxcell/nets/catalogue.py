@@ -15,6 +15,7 @@ Network = CompactUNet | PublishedUNet
 
 # After the stride, a cell is at most this many steps wide.
 STRIDES_PER_CELL = 4.6
+WIDTHS = {2: (32, 64), 3: (24, 48)}
 
 
 def design_network(arch: str, voxel_size: Lengths, diameter: float) -> tuple[Grid, NetworkConfig]:
@@ -28,7 +29,7 @@ def design_network(arch: str, voxel_size: Lengths, diameter: float) -> tuple[Gri
     if arch == "unet":
         return grid, NetworkConfig(arch, widths=(16,))
     stride = tuple(math.ceil(width / STRIDES_PER_CELL) for width in grid.cell)
-    return grid, NetworkConfig(arch, (24, 48), stride, (1, 2, 1))
+    return grid, NetworkConfig(arch, WIDTHS[grid.ndim], stride, (1, 2, 1))
 
 
 def build_network(config: NetworkConfig, ndim: int) -> Network:

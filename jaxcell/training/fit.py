@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import jax
@@ -12,10 +12,13 @@ import optax
 from jax import Array
 
 from jaxcell.config import TrainingConfig
+from jaxcell.detection import Card, Model
+from jaxcell.detection.labelled import LabelledImage
 from jaxcell.errors import InputError
+from jaxcell.geometry import Box
 from jaxcell.nets import Network, init_variables
 from jaxcell.progress import Progress
-from jaxcell.training.patches import Batch, PatchSampler
+from jaxcell.training.patches import Batch, Example, PatchSampler, patch_shape
 
 WARM_UP_STEPS = 30
 # A time budget never gives fewer, because a shorter run learns nothing.
@@ -40,18 +43,54 @@ def learning_rate_share(step: int, steps: float) -> float:
     return min((step + 1) / WARM_UP_STEPS, 1, 2 * (1 - step / steps))
 
 
-def fit(
-    network: Network, sampler: PatchSampler, config: TrainingConfig, seed: int, budget: Budget
+def fit_model(
+    card: Card,
+    images: Sequence[LabelledImage],
+    held_out: Mapping[str, Box],
+    config: TrainingConfig,
+    seed: int,
+    budget: Budget,
+    start: Any = None,
+) -> Model:
+    """Train the card's network on all but `held_out`, from the variables `start` if any."""
+    examples = [
+        Example.of(image, config, held_out.get(image.name))
+        for image in images
+        if held_out.get(image.name) != Box.whole(image.volume.shape)
+    ]
+    if not any(len(example.points) for example in examples):
+        raise InputError("There are too few points to set some aside for validation. Mark more.")
+    sampler = PatchSampler(examples, patch_shape(card.grid, card.network.multiple), config, seed)
+    variables, steps = _fit(card.network, sampler, config, seed, budget, start)
+    history = {
+        "seed": seed,
+        "steps": steps,
+        "start": "scratch" if start is None else "bundled",
+        "config": asdict(config),
+        "images": {image.name: image.fingerprint for image in images},
+        "held_out": {name: (box.start, box.stop) for name, box in held_out.items()},
+    }
+    return Model(replace(card, training=history), variables)
+
+
+def _fit(
+    network: Network,
+    sampler: PatchSampler,
+    config: TrainingConfig,
+    seed: int,
+    budget: Budget,
+    start: Any,
 ) -> tuple[Any, int]:
     """The trained variables and the number of steps taken."""
-    optimiser = _optimiser(config)
+    rate = config.learning_rate if start is None else config.fine_tuning_rate
+    optimiser = _optimiser(rate, config.weight_decay)
     take_step = jax.jit(_step_function(network, optimiser), donate_argnums=0)
 
-    def start(seed: Array) -> tuple[Any, Any]:
-        variables = init_variables(network, seed)
+    def first_state(seed: Array, given: Any) -> tuple[Any, Any]:
+        variables = given or init_variables(network, seed)
         return variables, optimiser.init(variables["params"])
 
-    state = jax.jit(start)(np.uint32(seed))
+    state = jax.jit(first_state)(np.uint32(seed), start)
     steps, step, loss, began = budget.steps or math.inf, 0, np.zeros(()), 0.0
     progress = Progress("Training")
     while step < steps:
@@ -74,7 +113,7 @@ def fit(
     return jax.device_get(state[0]), step
 
 
-def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
+def _optimiser(rate: float, weight_decay: float) -> optax.GradientTransformation:
     """Muon for the hidden kernels and Adam for the rest: far ahead of Adam alone in short runs."""
 
     def as_matrix(path: Any, weights: Array) -> Any:
@@ -83,9 +122,9 @@ def _optimiser(config: TrainingConfig) -> optax.GradientTransformation:
         return optax.contrib.MuonDimensionNumbers(tuple(range(weights.ndim - 1)), weights.ndim - 1)
 
     return optax.contrib.muon(
-        config.learning_rate,
+        rate,
         beta=0.9,
-        weight_decay=config.weight_decay,
+        weight_decay=weight_decay,
         adam_b2=0.99,
         consistent_rms=0.2,
         muon_weight_dimension_numbers=lambda tree: jax.tree.map_with_path(as_matrix, tree),

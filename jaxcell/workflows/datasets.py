@@ -1,21 +1,42 @@
 """Open and check a folder of labelled images."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcell.detection import Card
+from jaxcell.detection.frame import Frame
+from jaxcell.detection.labelled import LabelledImage, labelled_parts
 from jaxcell.errors import InputError
 from jaxcell.geometry import times
 from jaxcell.io import Volume, open_image, read_points
-from jaxcell.io.folders import labelled_images_in, stem
+from jaxcell.io.folders import labelled_images_in, regions_beside, stem
 from jaxcell.io.points import as_rank
+from jaxcell.io.regions import read_regions
+from jaxcell.regions import Regions
 
 
 class Labelled(NamedTuple):
     name: str
     volume: Volume
     points: np.ndarray
+    regions: Regions | None
+
+    def for_model(self, card: Card) -> list[LabelledImage]:
+        """The image, or its labelled parts, in the frame that the card's model works in."""
+        frame = Frame.of(self.volume, card.grid, card.tolerance)
+        whole = LabelledImage.of(self.name, frame, self.points, card.dark)
+        if self.regions is None:
+            return [whole]
+        return list(labelled_parts(whole, frame, self.regions, card.network.multiple))
+
+    @property
+    def voxels(self) -> int:
+        """How many are labelled, at most."""
+        boxes = self.regions.hulls() if self.regions else [self.volume]
+        return sum(math.prod(box.shape) for box in boxes)
 
 
 def open_labelled(
@@ -37,7 +58,17 @@ def open_labelled(
                 f"({times(volume.shape)}), such as {tuple(points[outside][0].tolist())}. "
                 "Points are in voxels: check their unit and the names of the columns."
             )
-        dataset.append(Labelled(stem(image), volume, np.unique(points, axis=0)))
+        regions = None
+        if marked := regions_beside(image):
+            regions = read_regions(marked, volume.ndim, volume.shape)
+            inside = regions.contains(np.minimum(points, np.subtract(volume.shape, 1)))
+            if len(points) and not inside.any():
+                raise InputError(
+                    f"No point of {table} lies in a region of {marked.name}. Both are in voxels "
+                    "of the whole image."
+                )
+            points = points[inside]
+        dataset.append(Labelled(stem(image), volume, np.unique(points, axis=0), regions))
     if not any(len(item.points) for item in dataset):
         raise InputError(f"The points files in {folder} are all empty. Mark some cells.")
     return dataset

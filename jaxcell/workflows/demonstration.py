@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
-import tifffile
 
 from jaxcell.errors import InputError
 from jaxcell.io import open_image
-from jaxcell.io.outputs import atomic, check_writable
+from jaxcell.io.labelled import write_labelled
+from jaxcell.io.outputs import check_writable
 from jaxcell.metrics import Scores
 from jaxcell.phantoms import make_phantom
 from jaxcell.points import Cells
@@ -52,8 +52,5 @@ def _free_name(name: str) -> Path:
 
 def _write_phantom(folder: Path, seed: int) -> tuple[Path, np.ndarray]:
     image, centres = make_phantom(SHAPE, VOXEL_SIZE, DIAMETER, CELLS, seed)
-    sizes = {f"PhysicalSize{axis}": size for axis, size in zip("ZYX", VOXEL_SIZE, strict=True)}
-    with atomic(folder / "phantom.tif") as stack, atomic(folder / "phantom.csv") as table:
-        tifffile.imwrite(stack, image, ome=True, metadata={"axes": "ZYX", **sizes})
-        np.savetxt(table, centres, "%.2f", ",", header="z,y,x", comments="")
+    write_labelled(folder / "phantom.tif", image, VOXEL_SIZE, centres)
     return folder / "phantom.tif", centres

@@ -6,8 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jaxcell.detection import Model, find_cells, load_model
-from jaxcell.detection.finder import place
+from jaxcell.detection import Model, find_cells
+from jaxcell.detection.model import BUNDLED
 from jaxcell.errors import InputError
 from jaxcell.geometry import positive
 from jaxcell.io import Volume, open_image
@@ -17,6 +17,7 @@ from jaxcell.io.outputs import check_writable
 from jaxcell.io.points import is_as_detected, read_record, record_path, write_cells
 from jaxcell.points import Cells
 from jaxcell.progress import duration, log
+from jaxcell.workflows.models import choose_model
 
 
 def detect(
@@ -33,9 +34,9 @@ def detect(
 ) -> Cells | dict[str, Cells]:
     """Find the cells in a path or array, and write them to the CSV file `output`.
 
-    `model` is a model, its folder, or "none" for the blob detector alone. `diameter`, `dark` and
-    `threshold` override the model's. A folder of images gives a dict by stem, and `output` is
-    then a folder.
+    `model` is a model, its folder, or "none" for the blob detector alone; by default the bundled
+    model runs, and guesses `diameter` and `dark` if need be. These two and `threshold` override a
+    trained model's. A folder of images gives a dict by stem, and `output` is then a folder.
     """
     is_folder = is_path(image) and Path(image).is_dir() and not is_image(Path(image))
     images = images_in(Path(image)) if is_folder else {"": image}
@@ -47,11 +48,7 @@ def detect(
             _check_table_output(table, images[name])
     if threshold is not None:
         positive(threshold, "--threshold")
-    if model is None:
-        log.info("No model was given, so the blob detector runs on the image itself.")
-    network = _open_model(model)
-    for volume in volumes.values():
-        place(volume, network, diameter)
+    network, diameter, dark = choose_model(model, list(volumes.values()), diameter, dark)
 
     results = {}
     for name, volume in volumes.items():
@@ -72,18 +69,12 @@ def detect(
     return results if is_folder else results[""]
 
 
-def _open_model(model: str | Path | Model | None) -> Model | None:
-    if model is None or isinstance(model, Model):
-        return model
-    return None if isinstance(model, str) and model.lower() == "none" else load_model(model)
-
-
 def _describe(model: Model | None) -> dict[str, Any] | None:
     if model is None:
         return None
-    card = model.card
+    card, is_bundled = model.card, model.path and model.path.parent == BUNDLED
     return {
-        "path": model.path and str(model.path.resolve()),
+        "path": "bundled" if is_bundled else model.path and str(model.path.resolve()),
         "architecture": asdict(card.architecture),
         "voxel_size": card.voxel_size,
         "diameter": card.diameter,

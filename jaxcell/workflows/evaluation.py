@@ -9,9 +9,10 @@ import numpy as np
 from jaxcell.errors import InputError
 from jaxcell.geometry import as_voxel_size, positive
 from jaxcell.io import read_points
-from jaxcell.io.folders import points_in, stem
+from jaxcell.io.folders import points_in, regions_beside, stem
 from jaxcell.io.images import is_image, is_path, open_source
 from jaxcell.io.points import as_rank, read_record
+from jaxcell.io.regions import read_regions
 from jaxcell.metrics import Scores, score_points
 from jaxcell.points import Cells
 
@@ -22,13 +23,15 @@ def evaluate(
     max_distance: float,
     *,
     voxel_size: Any = None,
+    regions: str | Path | None = None,
     marker_origin: int | None = None,
 ) -> Scores:
     """Match found points to true ones, one to one within `max_distance` µm.
 
     Each side is a points file, `Cells` or an array of voxel positions. Two folders, or dicts by
     stem, give scores pooled over their files. Without `voxel_size`, it comes from the
-    detection's record or from the image beside a points file.
+    detection's record or from the image beside a points file. Only the labelled `regions` (a
+    table of boxes or a mask) count; by default those in a `_regions` file beside the truth.
     """
     max_distance = positive(max_distance, "--max-distance")
     total = Scores()
@@ -38,7 +41,12 @@ def evaluate(
         if ndim:
             size = _voxel_size(pair, voxel_size, ndim)
             ours, theirs = (as_rank(p, ndim, _name(s)) for p, s in zip(both, pair, strict=True))
-            total += score_points(ours * size, theirs * size, max_distance)
+            marked = regions or (is_path(pair[1]) and regions_beside(Path(pair[1])))
+            counted = None
+            if marked:
+                labelled = read_regions(Path(marked), ndim, _recorded(pair, "shape"))
+                theirs, counted = theirs[labelled.contains(theirs)], labelled.contains(ours)
+            total += score_points(ours * size, theirs * size, max_distance, counted)
     return total
 
 
@@ -82,7 +90,7 @@ def _positions(side: Any, marker_origin: int | None) -> np.ndarray:
 
 
 def _voxel_size(pair: tuple[Any, Any], option: Any, ndim: int) -> tuple[float, ...]:
-    size = option if option is not None else _recorded_size(pair[0]) or _recorded_size(pair[1])
+    size = option if option is not None else _recorded(pair, "voxel_size")
     if size is None:
         raise InputError(
             f"Nothing records the voxel size of {_name(pair[0])}. "
@@ -91,13 +99,18 @@ def _voxel_size(pair: tuple[Any, Any], option: Any, ndim: int) -> tuple[float, .
     return as_voxel_size(size, ndim, _name(pair[0]))
 
 
-def _recorded_size(side: Any) -> Any:
-    if not is_path(side):
-        return side.voxel_size if isinstance(side, Cells) else None
-    table = Path(side)
-    if record := read_record(table):
-        return record["voxel_size"]
-    for image in table.parent.iterdir():
-        if stem(image) == stem(table) and is_image(image):
-            return open_source(image).voxel_size
+def _recorded(pair: tuple[Any, Any], fact: str) -> Any:
+    """The image's `shape` or `voxel_size`, from a detection's record or from beside a table."""
+    for side in pair:
+        if isinstance(side, Cells):
+            return side.voxel_size if fact == "voxel_size" else side.record.get(fact)
+        if not is_path(side):
+            continue
+        if record := read_record(Path(side)):
+            return record[fact]
+        for image in Path(side).parent.iterdir():
+            if stem(image) == stem(Path(side)) and is_image(image):
+                source = open_source(image)
+                if value := source.voxel_size if fact == "voxel_size" else source.space_shape:
+                    return value
     return None

@@ -42,13 +42,16 @@ def _model_facts(path: Path) -> dict[str, str]:
     model = load_model(path)
     card, scores = model.card, model.card.validation
     parameters = sum(leaf.size for leaf in jax.tree.leaves(model.variables["params"]))
-    return {
-        "model": str(path),
-        "architecture": f"{card.architecture.arch}, {card.grid.ndim}D, {parameters:,} parameters",
+    suits = {
         "voxel size": f"{times(card.voxel_size)} µm",
         "diameter": f"{card.diameter:g} µm",
         "cells": "dark on light" if card.dark else "bright on dark",
-        "training": f"{card.training['steps']} steps, seed {card.training['seed']}",
+    }
+    return {
+        "model": str(path),
+        "architecture": f"{card.architecture.arch}, {card.grid.ndim}D, {parameters:,} parameters",
+        **({"cells": "of any size; trained on simulation"} if card.is_general else suits),
+        "training": "{steps} steps from {start}, seed {seed}".format(**card.training),
         "threshold": f"{card.detector.threshold:.3g}",
         "validation": f"F1 {scores['f1']:.3f} on {scores['tp'] + scores['fn']} cells",
     }

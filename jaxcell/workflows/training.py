@@ -2,34 +2,38 @@
 
 import math
 import time
-import tomllib
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxcell.config import Normalisation, TrainingConfig, from_mapping
-from jaxcell.detection import Card, Model
-from jaxcell.detection.labelled import LabelledImage
+from jaxcell.config import TrainingConfig
+from jaxcell.detection import Model, bundled_model
+from jaxcell.detection.finder import place
 from jaxcell.detection.model import check_model_output
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, positive
 from jaxcell.io import Volume
-from jaxcell.nets import build_network, design_network
+from jaxcell.io.configs import read_config
+from jaxcell.nets import design_network
 from jaxcell.progress import duration, log
-from jaxcell.training.fit import Budget, fit
-from jaxcell.training.patches import Example, PatchSampler, patch_shape
+from jaxcell.training.fit import Budget, fit_model
 from jaxcell.training.split import hold_out
-from jaxcell.tuning import detector_at, tune_detector
+from jaxcell.tuning import new_card, tune_detector
 from jaxcell.workflows.datasets import Labelled, open_labelled
+from jaxcell.workflows.models import guess_diameter
 from jaxcell.workflows.tuning import check_seed, log_validation
 
 DEFAULT_MINUTES = 2.0
 MIN_POINTS = 4
 # Training holds its images in memory, at 4 bytes a voxel.
 MAX_TRAINING_VOXELS = 4_000_000_000
+# Cells so small that the bundled model would multiply the voxels by more train from scratch.
+MAX_ENLARGEMENT = 4.0
 # Starting Python and importing JAX, and saving the model.
 OVERHEAD_SECONDS = 3.0
 
@@ -44,6 +48,7 @@ def train(
     steps: int | None = None,
     seed: int = 0,
     arch: str | None = None,
+    fine_tune: bool | None = None,
     config: str | Path | TrainingConfig | None = None,
     dark: bool | None = None,
     axes: str | None = None,
@@ -53,59 +58,45 @@ def train(
     """Train on a folder of images with points files, tune the detector, and save to `output`.
 
     The budget is `minutes` (2 by default) for the whole call, or else `steps`. Whether cells
-    are dark is read from the points, unless `dark` says.
+    are dark is read from the points, unless `dark` says. Training starts from the bundled model
+    where that suits, unless `fine_tune` is false, and then never ends worse than it started.
     """
     start = time.monotonic()
-    recipe = _recipe(config, arch)
+    recipe = _recipe(config, arch, fine_tune)
     budget, deadline = _budget(start, minutes, steps)
     check_seed(seed)
     if output is not None:
         check_model_output(Path(output))
     dataset = open_labelled(Path(data), voxel_size, axes, channel, marker_origin)
-    sizes = np.quantile([item.volume.known_voxel_size for item in dataset], 0.5, 0, method="lower")
-    if diameter is None:
-        raise InputError("Training needs the cells' typical size: give --diameter in µm.")
-    grid, architecture = design_network(recipe.arch, tuple(sizes.tolist()), diameter)
     count = _check_amount(dataset, data)
-
+    volumes = [item.volume for item in dataset]
+    if diameter is None:
+        diameter = guess_diameter(volumes, bundled_model(volumes[0].ndim), dark)
+    typical = sorted(volumes, key=lambda v: math.prod(v.known_voxel_size))[(len(volumes) - 1) // 2]
+    grid, architecture = design_network(recipe.arch, typical.known_voxel_size, diameter)
     if dark is None:
         dark = _cells_are_dark(dataset, diameter)
-    images = [LabelledImage.of(*item, grid, dark) for item in dataset]
-    held_out = hold_out(images, recipe.validation_share, seed)
-    examples = [
-        Example.of(image, grid, dark, recipe, held_out.get(image.name))
-        for image in images
-        if held_out.get(image.name) != Box.whole(image.volume.shape)
-    ]
-    if not any(len(example.points) for example in examples):
-        raise InputError(f"{data} has too few points to set some aside for validation. Mark more.")
-    log.info(
-        "Training on %d %s cells in %d images", count, "dark" if dark else "bright", len(images)
-    )
-    network = build_network(architecture, grid.ndim)
-    sampler = PatchSampler(examples, grid, patch_shape(grid, network.multiple), recipe, seed)
-    variables, steps = fit(network, sampler, recipe, seed, budget)
+    card, origin = new_card(architecture, grid, dark), None
+    if recipe.fine_tune and recipe.arch == "compact":
+        bundled = bundled_model(grid.ndim)
+        frame = place(typical, bundled, diameter)
+        if frame.factors.prod() >= 1 / MAX_ENLARGEMENT:
+            card, origin = new_card(bundled.card.architecture, frame.grid, dark), bundled.variables
 
-    history = {
-        "seed": seed,
-        "steps": steps,
-        "config": asdict(recipe),
-        "images": {image.name: image.fingerprint for image in images},
-        "held_out": {name: (box.start, box.stop) for name, box in held_out.items()},
-    }
-    card = Card(
-        architecture,
-        **asdict(grid),
-        dark=dark,
-        normalisation=Normalisation(),
-        detector=detector_at(grid.diameter),
-        validation={},
-        training=history,
-    )
+    images = [image for item in dataset for image in item.for_model(card)]
+    held_out = hold_out(images, recipe.validation_share, seed)
+    task = "Training" if origin is None else "Fine-tuning the bundled model"
+    log.info("%s on %d %s cells", task, count, "dark" if dark else "bright")
+    model = fit_model(card, images, held_out, recipe, seed, budget, origin)
+
     validation = [(image, held_out[image.name]) for image in images if image.name in held_out]
-    model = tune_detector(
-        Model(card, variables), validation, recipe.tuning_steps, seed, None, deadline
-    )
+    tuned = partial(tune_detector, validation=validation, seed=seed, deadline=deadline)
+    if origin is None:
+        model = tuned(model, trials=recipe.tuning_steps)
+    else:
+        before = tuned(Model(model.card, origin), trials=1)
+        model = _no_worse_than(before, model, partial(tuned, trials=recipe.tuning_steps))
+    steps = model.card.training["steps"]
     if output is not None:
         model.save(output)
         model = replace(model, path=Path(output))
@@ -114,18 +105,32 @@ def train(
     return model
 
 
-def read_recipe(path: Path) -> TrainingConfig:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as TOML: {error}") from error
-    return from_mapping(TrainingConfig, values, path)
+def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model]) -> Model:
+    """The trained weights, or else those half way there, or else the starting ones."""
+    for share in (1, 0.5, 0):
+        pairs = before.variables, after.variables
+        mixed = jax.tree.map(lambda a, b, share=share: (1 - share) * a + share * b, *pairs)
+        model = tuned(Model(after.card, mixed))
+        if model.card.validation["f1"] >= before.card.validation["f1"]:
+            break
+    else:
+        model = before
+    if share < 1:
+        log.warning(
+            "Training validated worse than the bundled model, so %s of it was undone.",
+            "half" if share else "all",
+        )
+    history = after.card.training | {"start_f1": before.card.validation["f1"], "kept": share}
+    return replace(model, card=replace(model.card, training=history))
 
 
-def _recipe(config: str | Path | TrainingConfig | None, arch: str | None) -> TrainingConfig:
-    recipe = read_recipe(Path(config)) if isinstance(config, str | Path) else config
+def _recipe(
+    config: str | Path | TrainingConfig | None, arch: str | None, fine_tune: bool | None
+) -> TrainingConfig:
+    recipe = read_config(TrainingConfig, Path(config)) if isinstance(config, str | Path) else config
     recipe = recipe or TrainingConfig()
-    return replace(recipe, arch=(arch or recipe.arch).lower())
+    fine_tune = recipe.fine_tune if fine_tune is None else fine_tune
+    return replace(recipe, arch=(arch or recipe.arch).lower(), fine_tune=fine_tune)
 
 
 def _budget(start: float, minutes: float | None, steps: int | None) -> tuple[Budget, float]:
@@ -143,11 +148,11 @@ def _check_amount(dataset: Sequence[Labelled], data: object) -> int:
     count = sum(len(item.points) for item in dataset)
     if count < MIN_POINTS:
         raise InputError(f"{data} has {count} points, and training needs {MIN_POINTS}. Mark more.")
-    voxels = sum(math.prod(item.volume.shape) for item in dataset)
+    voxels = sum(item.voxels for item in dataset)
     if voxels > MAX_TRAINING_VOXELS:
         raise InputError(
             f"The images in {data} have {voxels:.1e} voxels, and the limit for training is "
-            f"{MAX_TRAINING_VOXELS:.0e}. Crop them to the parts that are labelled."
+            f"{MAX_TRAINING_VOXELS:.0e}. Name the labelled parts in a _regions file."
         )
     return count
 

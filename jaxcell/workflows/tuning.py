@@ -6,7 +6,6 @@ from typing import Any
 
 from jaxcell.config import TrainingConfig
 from jaxcell.detection import Model, load_model
-from jaxcell.detection.labelled import LabelledImage
 from jaxcell.detection.model import CARD, check_model_output, write_card
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, positive
@@ -46,8 +45,10 @@ def tune(
         check_writable(in_place / CARD)
 
     card, validation = model.card, []
-    for item in open_labelled(Path(data), voxel_size, axes, channel, marker_origin):
-        image = LabelledImage.of(*item, card.grid, card.dark)
+    if card.is_general:
+        raise InputError("A general model has no cell size to tune at. Use `jaxcell train`.")
+    dataset = open_labelled(Path(data), voxel_size, axes, channel, marker_origin)
+    for image in (image for item in dataset for image in item.for_model(card)):
         if card.training["images"].get(image.name) != image.fingerprint:
             validation.append((image, Box.whole(image.volume.shape)))
         elif image.name in card.training["held_out"]:

@@ -1,4 +1,4 @@
-"""Synthetic fluorescence images with known cell centres."""
+"""Plain phantoms: soft balls at known centres, for the demo and for tests."""
 
 import numpy as np
 from scipy import special

@@ -1,0 +1,6 @@
+"""Synthetic images with known cell centres: plain ones, and a simulator of real tissue."""
+
+from jaxcell.phantoms.plain import draw_cells, make_phantom, photograph, scatter_cells
+from jaxcell.phantoms.simulator import Simulated, simulate
+
+__all__ = ["Simulated", "draw_cells", "make_phantom", "photograph", "scatter_cells", "simulate"]

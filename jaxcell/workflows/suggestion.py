@@ -1,0 +1,75 @@
+"""`jaxcell suggest`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcell.detection import Model, find_cells
+from jaxcell.errors import InputError
+from jaxcell.geometry import Box, positive
+from jaxcell.io import open_image
+from jaxcell.io.folders import regions_beside, stem
+from jaxcell.io.images import is_path
+from jaxcell.io.labelled import write_labelled
+from jaxcell.io.outputs import check_writable
+from jaxcell.io.regions import read_regions
+from jaxcell.progress import log
+from jaxcell.suggestions import choose_crops
+from jaxcell.workflows.models import choose_model
+
+# Candidates down to this share of the threshold count as doubtful.
+NEAR_MISS = 0.5
+
+
+def suggest(
+    image: Any,
+    output: str | Path,
+    *,
+    count: int = 4,
+    model: str | Path | Model | None = None,
+    voxel_size: Any = None,
+    diameter: float | None = None,
+    dark: bool | None = None,
+    axes: str | None = None,
+    channel: int | None = None,
+) -> list[Path]:
+    """Cut out the crops most worth labelling, each with its detections as points to correct.
+
+    The folder `output` can be trained on. Crops that it already holds, and the image's labelled
+    regions, are left alone and not chosen again.
+    """
+    positive(count, "--count")
+    volume = open_image(image, voxel_size, axes, channel)
+    name, folder = stem(Path(image)) if is_path(image) else "image", Path(output)
+    check_writable(folder / f"{name}.tif")
+    done = _crops_in(folder, name)
+    if is_path(image) and (marked := regions_beside(Path(image))):
+        done += read_regions(marked, volume.ndim, volume.shape).boxes
+    network, diameter, dark = choose_model(model, [volume], diameter, dark)
+    if network is None:
+        raise InputError("Suggestions come from a network's doubt. Leave out --model none.")
+
+    threshold = network.card.detector.threshold
+    cells = find_cells(volume, network, diameter, dark, NEAR_MISS * threshold)
+    found, crops = cells.positions[cells.score > threshold], []
+    for box in choose_crops(cells, volume.shape, threshold, count, done):
+        spans = (
+            f"{a}{s.start}-{s.stop}" for a, s in zip("zyx"[-volume.ndim :], box.slices, strict=True)
+        )
+        crops.append(folder / f"{name}_{'_'.join(spans)}.tif")
+        points = found[box.contains(found)] - box.start
+        write_labelled(crops[-1], volume.read(box), volume.known_voxel_size, points)
+        log.info("%s: %d cells to check", crops[-1], len(points))
+    if not crops:
+        log.warning("%s has no candidate cells outside what is already cut out.", volume.name)
+    return crops
+
+
+def _crops_in(folder: Path, name: str) -> list[Box]:
+    """A crop's name says where it came from."""
+    pattern = re.compile(re.escape(name) + r"((?:_[zyx]\d+-\d+){2,3})")
+    matches = (pattern.fullmatch(stem(path)) for path in folder.glob("*"))
+    spans = (np.array(re.findall(r"(\d+)-(\d+)", m[1]), int) for m in matches if m)
+    return [Box.of(*span.T) for span in spans]

@@ -1,0 +1,44 @@
+import pytest
+from scenes import DIAMETER, VOXEL_SIZE, detect, scene
+
+import jaxcell
+from jaxcell.phantoms import make_phantom, simulate
+
+SHAPE = {2: (400, 400), 3: (40, 150, 150)}
+
+
+@pytest.mark.parametrize(("diameter", "dark"), [(7, False), (20, True)])
+def test_size_and_polarity_are_guessed_aloud(ndim, diameter, dark, caplog):
+    image, centres = make_phantom(SHAPE[ndim], VOXEL_SIZE[ndim], diameter, 40)
+    cells = jaxcell.detect(1000 - image if dark else image, voxel_size=VOXEL_SIZE[ndim])
+    assert cells.record["dark"] == dark
+    assert cells.record["diameter"] == pytest.approx(diameter, rel=0.25)
+    assert cells.record["model"]["path"] == "bundled"
+    assert f"looks like {cells.record['diameter']:g} µm" in caplog.text
+    assert ("dark on light" in caplog.text) == dark
+    assert jaxcell.evaluate(cells, centres, diameter / 2).f1 > 0.95
+
+
+def test_an_option_overrides_the_polarity(caplog):
+    image, centres = make_phantom(SHAPE[2], VOXEL_SIZE[2], DIAMETER, 40)
+    assert jaxcell.evaluate(detect(1000 - image, None, dark=False), centres, 3).tp == 0
+    assert "The cells look" not in caplog.text
+
+
+def test_an_empty_image_has_no_size_to_guess(ndim):
+    with pytest.raises(jaxcell.InputError, match="--diameter"):
+        jaxcell.detect(scene(SHAPE[ndim], []), voxel_size=VOXEL_SIZE[ndim])
+
+
+@pytest.mark.parametrize("error", [0.75, 1.25])
+def test_a_diameter_that_is_a_quarter_off_costs_little(ndim, error):
+    image, centres = make_phantom(SHAPE[ndim], VOXEL_SIZE[ndim], DIAMETER, 300)
+    assert jaxcell.evaluate(detect(image, None, diameter=error * DIAMETER), centres, 5).f1 > 0.95
+
+
+def test_simulated_tissue_that_no_model_has_seen(ndim):
+    total = jaxcell.Scores()
+    for seed in range(900, 908):
+        image, centres, _ = simulate((30, 200, 200)[-ndim:], VOXEL_SIZE[ndim], 11, seed)
+        total += jaxcell.evaluate(detect(image, None, diameter=11), centres, 5)
+    assert total.f1 > 0.75

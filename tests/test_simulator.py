@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import jaxcell
+from jaxcell.config import NetworkConfig, PretrainingConfig
+from jaxcell.io.configs import read_config
+from jaxcell.phantoms import simulate
+from jaxcell.phantoms.canvas import Canvas
+
+GEOMETRIES = [((128, 150), (0.7, 0.7)), ((14, 60, 50), (4, 1.2, 1.2)), ((50, 16, 44), (1, 3, 1.5))]
+
+
+@pytest.mark.parametrize(("shape", "voxel_size"), GEOMETRIES)
+def test_points_lie_on_cells_in_any_geometry(shape, voxel_size):
+    contrasts, counts = [], []
+    for seed in range(30):
+        image, centres, dark = simulate(shape, voxel_size, 10, seed)
+        assert image.shape == shape
+        assert ((centres >= 0) & (centres <= np.subtract(shape, 1) + 1e-6)).all()
+        counts.append(len(centres))
+        if len(centres) > 3:
+            near, far = (
+                ndimage.gaussian_filter(image.astype(float), sigma / np.array(voxel_size))
+                for sigma in (2, 6)
+            )
+            above = ndimage.map_coordinates(near - far, centres.T, order=1)
+            contrasts.append(np.mean(above < 0 if dark else above > 0))
+    assert np.median(contrasts) > 0.85
+    assert min(counts) <= 2
+    assert max(counts) > 50
+
+
+def test_the_seed_settles_the_image():
+    first, again, other = (simulate(*GEOMETRIES[0], 10, seed).image for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_smooth_fields_have_unit_deviation_and_the_same_grain_along_each_axis():
+    field = Canvas((300, 600), np.array([5.0, 10.0]), np.random.default_rng(0)).field(2)
+    assert field.std() == pytest.approx(1, abs=0.05)
+    assert np.std(field[1:] - field[:-1]) == pytest.approx(
+        np.std(field[:, 2:] - field[:, :-2]), rel=0.1
+    )
+
+
+def test_pretraining_makes_a_model_for_any_size(tmp_path):
+    network = NetworkConfig("compact", (16,), (2, 2), (2,))
+    config = PretrainingConfig((8.0, 8.0), (1.2, 1.2), (80, 80), 60, 400, 0.15, network)
+    jaxcell.pretrain(config, tmp_path / "model")
+    image, centres = jaxcell.phantoms.make_phantom((300, 300), (1, 1), 21, 40)
+    cells = jaxcell.detect(image, model=tmp_path / "model", voxel_size=1, diameter=21)
+    assert jaxcell.evaluate(cells, centres, 7).f1 > 0.85
+
+
+def test_the_bundled_models_are_those_of_their_configs(ndim, request):
+    config = read_config(
+        PretrainingConfig, request.config.rootpath / f"configs/bundled-{ndim}d.toml"
+    )
+    card = jaxcell.detection.bundled_model(ndim).card
+    assert (card.architecture, card.tolerance) == (config.architecture, config.tolerance)
+    assert card.grid.cell == pytest.approx(config.cell)
+    assert (card.training["steps"], card.training["simulated"]) == (config.steps, config.images)

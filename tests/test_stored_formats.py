@@ -1,0 +1,32 @@
+"""Files that a release wrote keep opening. Never regenerate what is in `stored/`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxcell
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_version_1_model_still_finds_the_cells_of_its_version_1_table():
+    cells = jaxcell.detect(STORED / "phantom.png", model=STORED / "model-v1", voxel_size=0.7)
+    assert len(cells) == 12
+    assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 0.2).f1 == 1
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    card = shutil.copytree(STORED / "model-v1", tmp_path / "model") / "card.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"version": 99}))
+    with pytest.raises(jaxcell.InputError, match="Upgrade jaxcell"):
+        jaxcell.load_model(card.parent)
+
+
+def test_damaged_weights_are_named(tmp_path):
+    folder = shutil.copytree(STORED / "model-v1", tmp_path / "model")
+    max((p for p in folder.rglob("d/*")), key=lambda p: p.stat().st_size).write_bytes(b"")
+    with pytest.raises(jaxcell.InputError, match="weights is missing or damaged"):
+        jaxcell.load_model(folder)
