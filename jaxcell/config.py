@@ -82,7 +82,7 @@ class TrainingConfig:
     fine_tune: bool = True
     batch_size: int = 4
     learning_rate: float = 0.01
-    fine_tuning_rate: float = 0.002
+    fine_tuning_rate: float = 0.0015
     weight_decay: float = 0.02
     target_sigma: float = 0.15
     augmentation: float = 1.0

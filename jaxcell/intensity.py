@@ -74,7 +74,10 @@ def estimate_levels(tiles: Iterable[np.ndarray], cell: Lengths) -> Levels:
     coarse = max(fine, coarse * min((coarse / fine) ** 0.8, MAX_NOISE_GROWTH))
     # Among clear blobs, grain is mostly their own edges. Without any, it is all noise.
     doubt = float(np.interp(height / smoothed, [GRAIN_BUMP, 1.4 * GRAIN_BUMP], [1, 0]))
-    return Levels(float(np.median(background[chosen])), max(fine, doubt * coarse), coarse, height)
+    # Between rare blobs it is noise too, but is not allowed to dim them much.
+    rarity = float(np.interp(blobs.sum() / textured.sum(), [0.1, 0.3], [1, 0]))
+    level = max(fine, doubt * coarse, rarity * min(coarse, height / 8))
+    return Levels(float(np.median(background[chosen])), level, coarse, height)
 
 
 def _smoothing(patch: Shape) -> list[int]:

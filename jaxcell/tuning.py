@@ -146,4 +146,4 @@ def _unusualness(trial: dict[str, Any], card: Card) -> np.ndarray:
     heights = (1 + np.square(detector.radii) / ndim / sigma**2) ** (-ndim / 2)
     usual = USUAL_THRESHOLD * np.max(-np.diff(heights)) / detector.gain(ndim)
     away = [(trial[name] - START[name]) / (high - low) for name, (low, high) in RANGES.items()]
-    return 0.5 * np.log(THRESHOLDS / usual) ** 2 + 0.3 * float(np.linalg.norm(away))
+    return 0.5 * np.log(THRESHOLDS / usual) ** 2 + 0.5 * float(np.linalg.norm(away))

@@ -14,6 +14,8 @@ from jaxcell.peaks import gaussian_sigmas, gaussian_taps
 
 RATIO = 1.4
 THRESHOLD_IN_NOISE = 7.0
+# In packed tissue the grain is mostly cells, and must not lift the threshold past this.
+MAX_SHARE_OF_CONTRAST = 0.27
 # The corner of a bright slab falls away in up to 73% of the directions.
 MIN_ENCLOSED = 0.76
 
@@ -22,8 +24,10 @@ def blob_detector(grid: Grid, levels: Levels) -> DetectorConfig:
     """Three scales around the cell's radius, and a threshold that noise does not reach."""
     radius = grid.diameter / 2
     detector = DetectorConfig(radius / RATIO, radius * RATIO, RATIO)
-    spread = levels.grain * _noise_gain(grid, detector, *_far_from_faces(grid))[0]
-    return replace(detector, threshold=THRESHOLD_IN_NOISE * spread / detector.gain(grid.ndim))
+    gain = _noise_gain(grid, detector, *_far_from_faces(grid))[0] / detector.gain(grid.ndim)
+    low, high = (THRESHOLD_IN_NOISE * gain * spread for spread in (levels.noise, levels.grain))
+    threshold = np.clip(MAX_SHARE_OF_CONTRAST * levels.contrast or high, low, high)
+    return replace(detector, threshold=float(threshold))
 
 
 def true_blobs(found: Candidates, grid: Grid, shape: Shape, detector: DetectorConfig) -> Candidates:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.detection.finder import find_cells
+from jaxcell.detection.finder import find_cells, place
 from jaxcell.detection.frame import Frame
 from jaxcell.detection.model import Model
 from jaxcell.detection.sample import sample_boxes, sample_tiles
@@ -69,13 +69,17 @@ def estimate_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None
         for size in sizes
         for side in ([False, True] if dark is None else [dark])
     }
-    if not any(trial.sureness for trial in trials.values()):
+    (size, side), best = max(
+        trials.items(), key=lambda item: item[1].sureness, default=((0, False), _Trial(0, 0))
+    )
+    # Enlarged noise can pass for small cells, but has no contrast in the image itself.
+    if not best.sureness or not any(place(v, model, size).levels(side).contrast for v, _ in places):
         raise InputError(
             f"A sample of {volumes[0].name} shows no cells to take a size from. "
             "Give --diameter in µm."
         )
-    (_, side), best = max(trials.items(), key=lambda item: item[1].sureness)
-    diameter = _try(places, model, best.diameter, side).diameter or best.diameter
+    diameter = _try(places, model, max(best.diameter, sizes[0]), side).diameter or best.diameter
+    diameter = max(diameter, sizes[0])
     return float(f"{diameter:.3g}")
 
 
