@@ -172,7 +172,8 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
 
 def run() -> None:
     """The entry point of a process that is all ours."""
-    _keep_freed_memory()
+    if sys.argv[1:2] == ["detect"]:  # training's many small buffers are slower on one heap
+        _keep_freed_memory()
     sys.exit(main())
 
 

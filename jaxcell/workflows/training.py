@@ -94,7 +94,8 @@ def train(
     if origin is None:
         model = tuned(model, trials=recipe.tuning_steps)
     else:
-        before = tuned(Model(model.card, origin), trials=1)
+        threshold = bundled.card.detector.threshold
+        before = tuned(Model(model.card, origin), trials=1, threshold=threshold)
         model = _no_worse_than(before, model, partial(tuned, trials=recipe.tuning_steps))
     steps = model.card.training["steps"]
     if output is not None:
@@ -106,8 +107,8 @@ def train(
 
 
 def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model]) -> Model:
-    """The trained weights, or else those half way there, or else the starting ones."""
-    for share in (1, 0.5, 0):
+    """The trained weights, or the farthest on the way to them that validate as well as before."""
+    for share in (1, 0.75, 0.5, 0.25, 0):
         pairs = before.variables, after.variables
         mixed = jax.tree.map(lambda a, b, share=share: (1 - share) * a + share * b, *pairs)
         model = tuned(Model(after.card, mixed))
@@ -117,8 +118,8 @@ def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model])
         model = before
     if share < 1:
         log.warning(
-            "Training validated worse than the bundled model, so %s of it was undone.",
-            "half" if share else "all",
+            "Training validated worse than the bundled model, so %d%% of it was undone.",
+            100 * (1 - share),
         )
     history = after.card.training | {"start_f1": before.card.validation["f1"], "kept": share}
     return replace(model, card=replace(model.card, training=history))
