@@ -48,6 +48,8 @@ def test_empty_tables_hold_no_points(tmp_path, text):
         ("y,x\n1,nan\n", "line 2: x is 'nan'"),
         ('y,x\n"1,500",2\n', "1,500 may mark decimals or thousands"),
         ("y,x\nµm,µm\n1,2\n", "line 2: y is 'µm'"),
+        ("y;x\n1.200;7\n", "1.200 may mark decimals or thousands"),
+        ("y,x\n1,2\n#DIV/0!,3\n", "line 3: y is '#DIV/0!'"),
         ("X,Y,Slice\n1,2,3\n", "Fiji"),
         ("y\0,\0x\0", "UTF-8"),
     ],

@@ -14,6 +14,8 @@ import numpy as np
 from jaxcell.errors import InputError
 
 SEPARATORS = ",;\t| "
+# A spreadsheet's errors start with the same sign.
+COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
 MAX_LINES_ABOVE_HEADER = 100
 MAX_TABLE_BYTES = 4 << 30
 
@@ -33,7 +35,7 @@ class Table:
         reader = csv.reader(self.lines, delimiter=self.separator, skipinitialspace=True)
         try:
             for cells in reader:
-                if "".join(cells).strip() and not cells[0].startswith("#"):
+                if "".join(cells).strip() and not COMMENT.match(cells[0]):
                     yield self.first_line + reader.line_num - 1, cells
         except csv.Error as error:
             raise InputError(f"{self.path} is not a table: {error}.") from error
@@ -65,17 +67,19 @@ class Table:
 
     def _decimal_mark(self, numbers: str) -> str:
         """One for the whole table, shown by any number in which it cannot group thousands."""
-        if "," not in numbers:
+        # Where semicolons separate, 1.200 beside whole numbers may well be grouped.
+        whole = self.separator == ";" and re.search(r"^ *\d+ *$", numbers, re.M)
+        if "," not in numbers and not (whole and "." in numbers):
             return "."
         for mark in ".,":
             if re.search(rf"\{mark}(\d\d?|\d{{4,}})\s*$|(\b0|\d{{4}})\{mark}", numbers, re.M):
                 return mark
-        if self.separator == ";":
+        if self.separator == ";" and "," in numbers:
             return ","
-        example = re.findall(r"\d*,\d*", numbers)[0]
+        example = re.findall(r"\d*,\d*" if "," in numbers else r"\d*\.\d*", numbers)[0]
         raise InputError(
-            f"{self.path}: the comma in {example} may mark decimals or thousands. "
-            "Save the numbers with a decimal point and no grouping."
+            f"{self.path}: the sign in {example} may mark decimals or thousands. "
+            "Save the numbers comma-separated, with decimal points and no grouping."
         )
 
 
