@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from jaxcell.io import read_points as read_points
     from jaxcell.metrics import Scores as Scores
     from jaxcell.points import Cells as Cells
+    from jaxcell.workflows.conversion import convert as convert
     from jaxcell.workflows.demonstration import demo as demo
     from jaxcell.workflows.detection import detect as detect
+    from jaxcell.workflows.estimation import dry_run as dry_run
     from jaxcell.workflows.evaluation import evaluate as evaluate
     from jaxcell.workflows.information import info as info
     from jaxcell.workflows.pretraining import pretrain as pretrain
@@ -28,8 +30,10 @@ _HOMES = {
     "Model": "detection",
     "Scores": "metrics",
     "TrainingConfig": "config",
+    "convert": "workflows.conversion",
     "demo": "workflows.demonstration",
     "detect": "workflows.detection",
+    "dry_run": "workflows.estimation",
     "evaluate": "workflows.evaluation",
     "info": "workflows.information",
     "load_model": "detection",

@@ -31,6 +31,11 @@ Axes = Annotated[str | None, Option(help="The stored axes, such as zcyx. Default
 Channel = Annotated[int | None, Option(help="The channel with the cells, from 0.")]
 MarkerOrigin = Annotated[int | None, Option(help="Whether .marker files count from 0 or 1.")]
 ModelName = Annotated[str | None, Option(help="A model's folder, or 'none'. Default: bundled.")]
+Image = Annotated[str, Argument(help="An image's file, folder or URL; or a folder of planes.")]
+Level = Annotated[int, Option(help="The level of a pyramid; 0 is the finest.")]
+Time = Annotated[int | None, Option(help="The time point, from 0.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Such as 8GB. Default: half of all.")]
+Scratch = Annotated[Path | None, Option(help="For temporary data. Default: beside the output.")]
 Seed = Annotated[int, Option(help="Seeds all that is random.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -41,8 +46,8 @@ def _output(what: str) -> Any:
 
 @app.command()
 def detect(
-    image: Annotated[Path, Argument(help="A TIFF, PNG, JPEG or Zarr image, or a folder of them.")],
-    output: Annotated[Path, _output("The CSV file, or a folder for a folder of images.")],
+    image: Image,
+    output: Annotated[Path, _output("A .csv or .parquet file; a folder for a folder of images.")],
     model: ModelName = None,
     voxel_size: VoxelSize = None,
     diameter: Diameter = None,
@@ -50,9 +55,38 @@ def detect(
     threshold: Annotated[float | None, Option(help="The least score of a cell.")] = None,
     axes: Axes = None,
     channel: Channel = None,
+    level: Level = 0,
+    time: Time = None,
+    mask: Annotated[str | None, Option(help="An image of any resolution, or 'auto'.")] = None,
+    probability: Annotated[Path | None, Option(help="Save the map as this .ome.zarr.")] = None,
+    memory: Memory = None,
+    scratch: Scratch = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Do one job of an array.")] = None,
+    scheduler: Annotated[str | None, Option(help="A dask scheduler's address.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and stop.")] = False,
 ) -> None:
-    """Find the cells in an image."""
-    jaxcell.detect(**locals())
+    """Find the cells in an image. If it is stopped, the same command continues."""
+    options = dict(locals())
+    if options.pop("dry_run"):
+        _show(jaxcell.dry_run(**options), as_json=False)
+    else:
+        jaxcell.detect(**options)
+
+
+@app.command()
+def convert(
+    source: Image,
+    target: Annotated[Path, Argument(help="A new folder whose name ends in .ome.zarr.")],
+    voxel_size: VoxelSize = None,
+    axes: Axes = None,
+    channel: Annotated[int | None, Option(help="Keep this channel alone. Default: all.")] = None,
+    level: Level = 0,
+    time: Annotated[int | None, Option(help="Keep this time point alone. Default: all.")] = None,
+    memory: Memory = None,
+    scratch: Scratch = None,
+) -> None:
+    """Write an image as a sharded OME-Zarr pyramid. If it is stopped, it too continues."""
+    jaxcell.convert(**locals())
 
 
 @app.command()
@@ -97,7 +131,7 @@ def tune(
 
 @app.command()
 def suggest(
-    image: Annotated[Path, Argument(help="A TIFF, PNG, JPEG or Zarr image.")],
+    image: Image,
     output: Annotated[Path, _output("The folder to add the crops and their points to.")],
     count: Annotated[int, Option(help="How many crops.")] = 4,
     model: ModelName = None,
@@ -144,7 +178,7 @@ def evaluate(
 
 @app.command()
 def info(
-    path: Annotated[Path | None, Argument(help="An image or a model's folder.")] = None,
+    path: Annotated[str | None, Argument(help="An image or a model's folder.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Describe an image or a model, and the device."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,25 @@ class Box:
     @property
     def slices(self) -> tuple[slice, ...]:
         return tuple(map(slice, self.start, self.stop))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __and__(self, other: "Box") -> "Box":
+        """What both hold. Its size is 0 if they do not meet."""
+        start = tuple(map(max, self.start, other.start))
+        return Box(start, tuple(map(max, start, map(min, self.stop, other.stop))))
+
+    def within(self, other: "Box") -> "Box":
+        """Counted from the start of `other`."""
+        return Box(*(tuple(map(sub, end, other.start)) for end in (self.start, self.stop)))
+
+    def cut(self, axis: int, share: float = 0.5) -> tuple["Box", "Box"]:
+        """Two boxes, of which the first has this share of the length along `axis`."""
+        place = self.start[axis] + int(share * self.shape[axis])
+        stop, start = ((*end[:axis], place, *end[axis + 1 :]) for end in (self.stop, self.start))
+        return Box(self.start, stop), Box(start, self.stop)
 
     def clipped(self, shape: Shape) -> "Box":
         return Box.of(np.clip(self.start, 0, shape), np.clip(self.stop, 0, shape))

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from functools import reduce
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ BLOB_IN_NOISE = 10.0
 GRAIN_BUMP = 13.0
 MAX_NOISE_GROWTH = 1.6
 PATCH_IN_CELLS = 2
+MAX_THREADS = 8
 
 
 class Levels(NamedTuple):
@@ -55,7 +57,8 @@ def estimate_levels(tiles: Iterable[np.ndarray], cell: Lengths) -> Levels:
     changes nothing.
     """
     patch = tuple(max(2, round(PATCH_IN_CELLS * width)) for width in cell)
-    per_patch = np.concatenate([_patch_levels(tile, patch) for tile in tiles], axis=1)
+    with ThreadPoolExecutor(MAX_THREADS) as pool:
+        per_patch = np.concatenate(list(pool.map(partial(_patch_levels, patch=patch), tiles)), 1)
     background, noise, grain, contrast = per_patch
     # Below this, differences are rounding and not noise.
     least = float(max(1e-4 * contrast.max(), 1e-5 * np.abs(background).max(), 1e-20))

@@ -8,6 +8,11 @@ import numpy as np
 from jaxcell.geometry import Lengths
 
 
+def row_type(ndim: int) -> np.dtype:
+    measures = [(name, "f4") for name in ("score", "radius_um", "intensity")]
+    return np.dtype([("positions", "f8", ndim), *measures], align=True)
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """One row for each cell, sorted by z, then y, then x.
@@ -23,6 +28,12 @@ class Cells:
     voxel_size: Lengths
     record: dict[str, Any] = field(default_factory=dict, repr=False)
 
+    @classmethod
+    def of(cls, rows: np.ndarray, voxel_size: Lengths, record: dict[str, Any]) -> "Cells":
+        """From an array of `row_type`, without a copy."""
+        columns = rows["positions"], rows["score"], rows["radius_um"], rows["intensity"]
+        return cls(*columns, voxel_size, record)
+
     def __len__(self) -> int:
         return len(self.positions)
 
@@ -31,7 +42,8 @@ class Cells:
 
     @property
     def positions_um(self) -> np.ndarray:
-        return self.positions * self.voxel_size
+        """In the file's physical space, which is the same at every level of a pyramid."""
+        return (self.positions + self.record.get("origin", 0)) * self.voxel_size
 
     @property
     def columns(self) -> dict[str, np.ndarray]:

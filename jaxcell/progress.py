@@ -1,11 +1,25 @@
 """Messages and progress. Both go to the `jaxcell` logger, which the command sends to stderr."""
 
 import logging
+import math
 import time
 
 log = logging.getLogger("jaxcell")
 
-SECONDS_BETWEEN_LINES = 5.0
+# Lines come less often as a task goes on, so that the log of a long one stays short.
+SECONDS_BETWEEN_LINES = (5.0, 300.0)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.start = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.start
+
+    def __str__(self) -> str:
+        return duration(self.seconds)
 
 
 class Progress:
@@ -18,10 +32,35 @@ class Progress:
     def update(self, done: float, detail: str = "") -> None:
         """`done` is the finished share of the task, from 0 to 1."""
         now = time.monotonic()
-        if now - self.last >= SECONDS_BETWEEN_LINES and 0 < done < 1:
+        least, most = SECONDS_BETWEEN_LINES
+        if now - self.last >= min(max(least, (now - self.start) / 30), most) and 0 < done < 1:
             self.last = now
             left = (now - self.start) * (1 - done) / done
             log.info("%s %3.0f%%  %s  %s left", self.task, 100 * done, detail, duration(left))
+
+
+class BlockProgress(Progress):
+    """Counts blocks of about `voxels` each, and tells their rate."""
+
+    def __init__(self, task: str, blocks: int, voxels: float) -> None:
+        super().__init__(task)
+        self.blocks, self.voxels, self.done = blocks, voxels, 0
+
+    def advance(self) -> None:
+        self.done += 1
+        rate = self.done * self.voxels / max(time.monotonic() - self.start, 1e-9) / 1e6
+        detail = f"block {self.done} of {self.blocks}  {rate:.1f} Mvoxel/s"
+        self.update(self.done / self.blocks, detail)
+
+
+def in_bytes(count: float) -> str:
+    """Rounded up, so that the size that a message asks for is enough.
+
+    >>> in_bytes(1_234_000_000), in_bytes(5e6)
+    ('1.3GB', '5MB')
+    """
+    power = min(max(2, int(math.log10(max(count, 1))) // 3), 4)
+    return f"{math.ceil(count / 1000**power * 10) / 10:g}{'MGT'[power - 2]}B"
 
 
 def duration(seconds: float) -> str:

@@ -13,6 +13,7 @@ from jaxcell.config import DetectorConfig, NetworkConfig, Normalisation
 from jaxcell.detection import Card, Model
 from jaxcell.detection.frame import TOLERANCE
 from jaxcell.detection.labelled import LabelledImage
+from jaxcell.detection.plan import default_layout
 from jaxcell.detection.scan import Candidates, Scan
 from jaxcell.geometry import Box, Grid
 from jaxcell.metrics import Scores, candidate_pairs, most_pairs
@@ -58,9 +59,9 @@ class _Region:
         self.image, self.box = image.around(box, model.card.network.multiple)
         self.grid, self.max_distance = image.grid, max_distance
         widest = detector_at(image.grid.diameter, START | {"span": 1.001, "scales": 2})
-        self.scan = scan = Scan(
-            self.image.volume, self.grid, image.levels, image.dark, model, widest
-        )
+        volume = self.image.volume
+        layout = default_layout(volume, self.grid, model.card.network, widest)
+        self.scan = scan = Scan(volume, self.grid, image.levels, image.dark, model, widest, layout)
         self.maps = [(block, scan.draw(block, scan.read(block))) for block in scan.layout]
 
     def counts(self, detector: DetectorConfig) -> np.ndarray:

@@ -97,6 +97,12 @@ def writing(name, text):
     return lambda folder: (folder / name).write_text(text)
 
 
+def writing_mask(value, size):
+    metadata = {"axes": "ZYX", **{f"PhysicalSize{axis}": size for axis in "ZYX"}}
+    mask = np.full((4, 4, 4), value, "u1")
+    return lambda folder: tifffile.imwrite(folder / "m.ome.tif", mask, metadata=metadata)
+
+
 DETECT, TRAIN = f"detect data/a.tif --model none {SIZES} -o", f"train data {SIZES} -o"
 MISTAKES = {
     "missing image": (None, f"detect b.tif {SIZES} -o c.csv", "b.tif does not exist"),
@@ -128,6 +134,14 @@ MISTAKES = {
     "over other JSON": (writing("c.json", "{}"), f"{DETECT} c.csv", "would replace c.json"),
     "over the data": (None, f"{TRAIN} data", "other things than a model"),
     "two budgets": (None, f"{TRAIN} m --minutes 1 --steps 5", "not both"),
+    "missing mask": (None, f"{DETECT} c.csv --mask m.tif", "m.tif does not exist"),
+    "empty mask": (writing_mask(0, 20), f"{DETECT} c.csv --mask m.ome.tif", "0 everywhere"),
+    "mask of a part": (writing_mask(1, 2), f"{DETECT} c.csv --mask m.ome.tif", "spans 8 x 8 x 8"),
+    "little memory": (None, f"{DETECT} new/c.csv --memory 50MB", "Give --memory"),
+    "shard past the end": (None, f"{DETECT} c.csv --shard 5/4", "such as 3/16"),
+    "missing scratch": (None, f"{DETECT} c.csv --scratch nowhere", "Check --scratch"),
+    "map over a folder": (None, f"detect data/a.tif {SIZES} -o c.csv --probability data", "input"),
+    "over a record's place": (writing("c.csv.run", ""), f"{DETECT} c.csv", "is in the way"),
     "unknown option": (None, f"{DETECT} c.csv --diametre 3", "--diametre"),
 }
 

@@ -186,7 +186,7 @@ def test_resampling_keeps_a_ramp_in_place_box_by_box(size):
         ("imagej_hyperstack_zc.tif", (8, 78, 100)),
         ("imagej_hyperstack_c.tif", (300, 300)),
         ("imagej_zstack_calibrated.tif", (21, 150, 150)),
-        ("cells-2z.ome.tif", (2, 93, 131)),
+        ("cells-2z.ome.tif", (2, 131, 93)),
     ],
 )
 def test_files_that_other_programs_wrote(real_data, name, shape):

@@ -42,17 +42,19 @@ def test_convolution_agrees_with_scipy():
 
 @pytest.mark.parametrize("size", [(3, 3, 3), (1, 3, 3), (3, 1, 1)])
 @pytest.mark.parametrize("stride", [(1, 1, 1), (2, 2, 2)])
-def test_the_cpu_and_gpu_convolutions_agree_and_so_do_their_gradients(size, stride):
+def test_convolution_and_its_gradients_agree_with_the_native_3d_one(size, stride):
+    def native(x, kernel, stride):
+        padding = [(0, 0), *[(k // 2, k // 2) for k in size[1:]]]
+        layout = ("NDHWC", "DHWIO", "NDHWC")
+        return lax.conv_general_dilated(x, kernel, stride, padding, dimension_numbers=layout)
+
     def run(convolve):
         loss = jax.value_and_grad(lambda x, k: jnp.sin(convolve(x, k, stride)).sum(), (0, 1))
         with jax.default_matmul_precision("highest"):
             return jax.tree.leaves(jax.jit(loss)(normal(2, 6, 8, 7, 3), normal(*size, 3, 5) / 5))
 
-    pairs = zip(
-        run(convolution.convolve_by_planes), run(convolution.convolve_natively), strict=True
-    )
-    for ours, native in pairs:
-        np.testing.assert_allclose(ours, native, rtol=1e-3, atol=1e-3)
+    for ours, theirs in zip(run(convolution.convolve), run(native), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
 def test_transposed_convolution_agrees_with_inserting_zeros():

@@ -3,22 +3,32 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 Task = TypeVar("Task")
 Data = TypeVar("Data")
 Result = TypeVar("Result")
 
-# Two computations in flight fill the gaps that one leaves between its parallel parts.
-COMPUTING = 2
-READING = 1
+
+class Threads(NamedTuple):
+    """How many blocks are read and computed at once. No more than their sum is in memory."""
+
+    reading: int
+    computing: int
+
+
+# Two computations fill the gaps that one leaves between its parallel parts.
+DEFAULT_THREADS = Threads(1, 2)
 
 
 def run_blocks(
-    blocks: Iterable[Task], read: Callable[[Task], Data], compute: Callable[[Task, Data], Result]
+    blocks: Iterable[Task],
+    read: Callable[[Task], Data],
+    compute: Callable[[Task, Data], Result],
+    threads: Threads = DEFAULT_THREADS,
 ) -> Iterator[Result]:
-    """Yield `compute(block, read(block))` in order, with a bounded number of blocks in memory."""
-    readers, computers = ThreadPoolExecutor(READING), ThreadPoolExecutor(COMPUTING)
+    """Yield `compute(block, read(block))` in order."""
+    readers, computers = map(ThreadPoolExecutor, threads)
     pending: deque[Future[Result]] = deque()
 
     def finish(block: Task, data: Future[Data]) -> Result:
@@ -27,7 +37,7 @@ def run_blocks(
     try:
         for block in blocks:
             pending.append(computers.submit(finish, block, readers.submit(read, block)))
-            if len(pending) >= COMPUTING + READING:
+            if len(pending) >= sum(threads):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,13 +1,16 @@
 """Cut a volume into overlapping blocks of one shape."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from jaxcell.geometry import Box, Shape, round_up
+
+# What decoding a voxel costs, beside computing on it.
+DECODING_WEIGHT = 0.2
 
 
 @dataclass(frozen=True)
@@ -20,54 +23,94 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
-    """Blocks of `window` voxels whose write boxes tile `shape`.
+    """Blocks of `window` voxels whose write boxes tile `region`, a box in a volume of `shape`.
 
     A read box starts at a multiple of `multiple`, and reaches at least `halo` beyond its write
     box except at a face of the volume. No work is spent outside the volume: the last block on
-    each axis moves inward, so that it overhangs by less than `multiple`.
+    each axis moves inward, so that it overhangs by less than `multiple`. Blocks come slab by
+    slab along the axis `outer`.
     """
 
     shape: Shape
+    region: Box
     window: Shape
     halo: Shape
     multiple: Shape
+    outer: int = 0
 
     @classmethod
-    def plan(cls, shape: Shape, halo: Shape, multiple: Shape, max_voxels: int) -> "Layout":
-        """The layout that reads about the fewest voxels, with windows of at most `max_voxels`.
+    def tiles(cls, shape: Shape, tile: Shape) -> "Layout":
+        """Write boxes on a plain grid."""
+        return cls(shape, Box.whole(shape), tile, (0,) * len(shape), (1,) * len(shape))
 
-        Where the halo leaves no such window, the smallest workable one is taken.
+    @classmethod
+    def plan(
+        cls,
+        shape: Shape,
+        halo: Shape,
+        multiple: Shape,
+        max_voxels: int,
+        region: Box | None = None,
+        chunks: Shape | None = None,
+    ) -> "Layout":
+        """The layout with about the least work, with windows of at most `max_voxels`.
+
+        Where the halo leaves no such window, the smallest workable one is taken. Where storage
+        has `chunks`, windows that cut through fewer of them count as less work.
         """
         # Blocks lie a window less two halos apart, so twice the halo must be a multiple.
         halo = round_up(halo, [m if m % 2 else m // 2 for m in multiple])
-        lengths = round_up(shape, multiple)
-        options = [_windows(*axis) for axis in zip(lengths, halo, multiple, strict=True)]
-        volume = math.prod(np.ix_(*(windows for windows, _ in options)))
-        work = math.prod(np.ix_(*(windows * counts for windows, counts in options)))
+        region = region or Box.whole(shape)
+        lengths = _seen(shape, region, halo, multiple).shape
+        if math.prod(lengths) <= max_voxels:
+            return cls(shape, region, lengths, halo, multiple)
+        sizes, counts = zip(*map(_windows, lengths, halo, multiple), strict=True)
+        touched = [
+            np.minimum(s + c - 1, n)
+            for s, c, n in zip(sizes, chunks or [1] * len(shape), lengths, strict=True)
+        ]
+        volume, blocks = math.prod(np.ix_(*sizes)), math.prod(np.ix_(*counts))
+        # Chunks much wider than a window are kept for the next, so only a few times over counts.
+        decoded = np.minimum(math.prod(np.ix_(*touched)), 3 * volume)
+        work = blocks * (volume + DECODING_WEIGHT * decoded)
         cost = np.where(volume <= max(max_voxels, np.min(volume)), work, np.inf)
         best = np.unravel_index(np.argmin(cost), cost.shape)
-        window = tuple(int(windows[i]) for (windows, _), i in zip(options, best, strict=True))
-        return cls(shape, window, halo, multiple)
+        window = tuple(int(along[i]) for along, i in zip(sizes, best, strict=True))
+        slabs = np.array([along[i] for along, i in zip(touched, best, strict=True)]) / lengths
+        return cls(shape, region, window, halo, multiple, int(np.argmin(slabs)))
 
+    @cached_property
     def _spans(self) -> list[list[Shape]]:
-        spans = []
-        padded = round_up(self.shape, self.multiple)
-        for length, end, window, halo in zip(
-            self.shape, padded, self.window, self.halo, strict=True
+        spans, seen = [], _seen(self.shape, self.region, self.halo, self.multiple)
+        for whole, own, window, halo in zip(
+            seen.slices, self.region.slices, self.window, self.halo, strict=True
         ):
-            last = max(0, end - window)
-            starts = [*range(0, last, window - 2 * halo), last] if last else [0]
-            cuts = [0, *(start + window - halo for start in starts[:-1]), length]
-            spans.append([(s, s + window, *cuts[i : i + 2]) for i, s in enumerate(starts)])
+            last = max(whole.start, whole.stop - window)
+            starts = [*range(whole.start, last, window - 2 * halo or 1), last]
+            ends = [min(start + window - halo, own.stop) for start in starts[:-1]]
+            cuts = [own.start, *(max(end, own.start) for end in ends), own.stop]
+            along = [(s, s + window, *cuts[i : i + 2]) for i, s in enumerate(starts)]
+            spans.append([span for span in along if span[2] < span[3]])
         return spans
 
     def __len__(self) -> int:
-        return math.prod(map(len, self._spans()))
+        return math.prod(map(len, self._spans))
+
+    def __getitem__(self, index: int) -> Block:
+        spans = {}
+        for axis in sorted(range(len(self.shape)), key=lambda a: (a == self.outer, -a)):
+            index, place = divmod(int(index), len(self._spans[axis]))
+            spans[axis] = self._spans[axis][place]
+        ends = list(zip(*(spans[axis] for axis in sorted(spans)), strict=True))
+        return Block(Box(*ends[:2]), Box(*ends[2:]))
 
     def __iter__(self) -> Iterator[Block]:
-        for spans in itertools.product(*self._spans()):
-            read_start, read_stop, write_start, write_stop = zip(*spans, strict=True)
-            yield Block(Box(read_start, read_stop), Box(write_start, write_stop))
+        return map(self.__getitem__, range(len(self)))
+
+
+def _seen(shape: Shape, region: Box, halo: Shape, multiple: Shape) -> Box:
+    wide = region.grown(halo).clipped(shape)
+    return Box.of(np.floor_divide(wide.start, multiple) * multiple, round_up(wide.stop, multiple))
 
 
 def _windows(length: int, halo: int, multiple: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
 """Detection without a network: the scales, and a threshold from the image's noise."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -20,14 +19,17 @@ MAX_SHARE_OF_CONTRAST = 0.27
 MIN_ENCLOSED = 0.76
 
 
-def blob_detector(grid: Grid, levels: Levels) -> DetectorConfig:
-    """Three scales around the cell's radius, and a threshold that noise does not reach."""
-    radius = grid.diameter / 2
-    detector = DetectorConfig(radius / RATIO, radius * RATIO, RATIO)
+def blob_scales(grid: Grid) -> DetectorConfig:
+    """Three scales around the cell's radius."""
+    return DetectorConfig(grid.diameter / 2 / RATIO, grid.diameter / 2 * RATIO, RATIO)
+
+
+def blob_threshold(grid: Grid, levels: Levels) -> float:
+    """A threshold that noise does not reach."""
+    detector = blob_scales(grid)
     gain = _noise_gain(grid, detector, *_far_from_faces(grid))[0] / detector.gain(grid.ndim)
     low, high = (THRESHOLD_IN_NOISE * gain * spread for spread in (levels.noise, levels.grain))
-    threshold = np.clip(MAX_SHARE_OF_CONTRAST * levels.contrast or high, low, high)
-    return replace(detector, threshold=float(threshold))
+    return float(np.clip(MAX_SHARE_OF_CONTRAST * levels.contrast or high, low, high))
 
 
 def true_blobs(found: Candidates, grid: Grid, shape: Shape, detector: DetectorConfig) -> Candidates:

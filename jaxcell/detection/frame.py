@@ -3,19 +3,21 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from jaxcell.detection.sample import sample_tiles
+from jaxcell.detection.model import Card
+from jaxcell.detection.sample import Sample
 from jaxcell.errors import InputError
-from jaxcell.geometry import Grid, Lengths, Shape, times
+from jaxcell.geometry import Box, Grid, Lengths, Shape, times
 from jaxcell.intensity import Levels, estimate_levels
 from jaxcell.io import Volume
 from jaxcell.io.views import resampled, transposed
 
 # Training varies the scale by far more than this ratio, so it is not worth resampling for.
 TOLERANCE = 1.05
-MAX_ENLARGEMENT = 16
+MAX_ZOOM = 16
 # An axis whose voxels are this many times as long as all others' is the optical axis.
 OPTICAL_AXIS_RATIO = 1.25
 
@@ -46,10 +48,10 @@ class Frame:
         turned = transposed(volume, order)
         own = np.array(turned.known_voxel_size)
         ratio = wanted.spacing / own
-        if ratio.min() < 1 / MAX_ENLARGEMENT:
+        if ratio.min() < 1 / MAX_ZOOM:
             raise InputError(
                 f"{volume.name} has voxels of {times(own)} µm and the model needs "
-                f"{times(wanted.spacing)}: over {MAX_ENLARGEMENT} times finer. Check that "
+                f"{times(wanted.spacing)}: over {MAX_ZOOM} times finer. Check that "
                 "--voxel-size and --diameter are in µm."
             )
         bins = np.floor(np.sqrt(ratio**2 + 0.25) + 0.5)  # the nearest whole number, by ratio
@@ -59,19 +61,60 @@ class Frame:
         grid = Grid(size, wanted.diameter, binning)
         return cls(turned, resampled(turned, size), grid, order, size / own)
 
+    @cached_property
+    def sample(self) -> Sample:
+        """Taken before resampling, whose interpolation would hide the noise."""
+        binning = tuple(np.maximum(np.rint(self.voxels_per_step), 1).astype(int).tolist())
+        return Sample.of(
+            self.turned, Grid(self.turned.known_voxel_size, self.grid.diameter, binning)
+        )
+
     def levels(self, dark: bool) -> Levels:
-        """Measured before resampling, whose interpolation would hide the noise."""
-        binning = np.maximum(np.rint(self.factors * self.grid.binning), 1).astype(int)
-        own = Grid(self.turned.known_voxel_size, self.grid.diameter, tuple(binning.tolist()))
-        levels = estimate_levels(sample_tiles(self.turned, own, dark), own.cell)
+        own = self.sample.grid
+        levels = estimate_levels((-tile if dark else tile for tile in self.sample.tiles), own.cell)
         louder = math.sqrt(math.prod(own.spacing) / math.prod(self.grid.spacing))
         return levels._replace(noise=louder * levels.noise, grain=louder * levels.grain)
+
+    @property
+    def voxels_per_step(self) -> np.ndarray:
+        return self.factors * self.grid.binning
+
+    @property
+    def steps(self) -> Shape:
+        """The shape of the grid."""
+        return self.grid.covering(self.view.shape)
+
+    def steps_over(self, box: Box) -> Box:
+        """The steps that cover a box of the volume's voxels."""
+        start, stop = np.take([box.start, box.stop], self.order, axis=1) / self.voxels_per_step
+        # Resampling rounds the view's length, so its last step answers for all that is left.
+        start = np.minimum(np.floor(start), np.subtract(self.steps, 1))
+        return Box.of(start, np.ceil(stop)).clipped(self.steps)
+
+    def voxels_under(self, steps: Box) -> Box:
+        ends = np.array([steps.start, steps.stop]) * self.voxels_per_step
+        return self.unturned(Box.of(np.floor(ends[0]), np.ceil(ends[1])).clipped(self.turned.shape))
+
+    def unturned(self, box: Box) -> Box:
+        return Box.of(*np.take([box.start, box.stop], np.argsort(self.order), axis=1))
 
     def to_view(self, points: np.ndarray) -> np.ndarray:
         return (points[:, self.order] + 0.5) / self.factors - 0.5
 
     def from_view(self, points: np.ndarray) -> np.ndarray:
         return ((points + 0.5) * self.factors - 0.5)[:, np.argsort(self.order)]
+
+
+def place(volume: Volume, card: Card | None, diameter: float | None = None) -> Frame:
+    """The view and grid to work on, for a model or for none. Reads no voxels."""
+    voxel_size = volume.known_voxel_size
+    if card is None:
+        if diameter is None:
+            raise InputError("--model none needs the cells' size: give --diameter in µm.")
+        return Frame.of(volume, Grid.for_cells(voxel_size, diameter))
+    grid = card.grid if diameter is None else card.grid.for_diameter(diameter)
+    Grid.for_cells(voxel_size, grid.diameter)  # refuses sizes in the wrong unit
+    return Frame.of(volume, grid, card.tolerance)
 
 
 def _axis_order(own: np.ndarray, wanted: Lengths) -> Shape:

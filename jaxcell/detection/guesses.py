@@ -1,20 +1,23 @@
 """What a general model needs to know, read from the image: the cells' polarity and size."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.detection.finder import find_cells, place
-from jaxcell.detection.frame import Frame
+from jaxcell.detection.frame import Frame, place
 from jaxcell.detection.model import Model
-from jaxcell.detection.sample import sample_boxes, sample_tiles
+from jaxcell.detection.sample import Sample
+from jaxcell.detection.search import find_cells
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Grid
 from jaxcell.io import Volume, open_image
+from jaxcell.io.cache import cached
 from jaxcell.io.views import cropped, resampled
+
+Item = TypeVar("Item")
 
 # Noise favours neither side, so dark cells have to win clearly.
 DARK_MARGIN = 1.15
@@ -28,12 +31,11 @@ MAX_IMAGES = 4
 MEASURED_SHARE = 0.86
 
 
-def looks_dark(volumes: Sequence[Volume], diameter: float) -> bool:
+def looks_dark(samples: Iterable[Sample]) -> bool:
     """Whether round pits outweigh round bumps. The gaps between cells are not round."""
     bright, dark = 0.0, 0.0
-    for volume in _some(volumes):
-        grid = Grid.for_cells(volume.known_voxel_size, diameter)
-        for tile in sample_tiles(volume, grid, False):
+    for grid, _, tiles in samples:
+        for tile in tiles:
             bumps, pits = _roundness(tile, grid)
             bright, dark = bright + np.square(bumps).sum(), dark + np.square(pits).sum()
     return bool(dark > DARK_MARGIN * bright)
@@ -60,7 +62,7 @@ class _Trial(NamedTuple):
 
 def estimate_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None) -> float:
     """Try the model at many sizes, and measure the cells that it finds at the best."""
-    places = [(volume, _busiest_voxel(volume)) for volume in _some(volumes)]
+    places = [_busiest_part(volume, len(some(volumes))) for volume in some(volumes)]
     finest = min(volumes[0].known_voxel_size)
     widest = min(np.sort(np.multiply(v.shape, v.known_voxel_size))[-2] for v, _ in places) / 2
     sizes = [size for size in finest * WIDTHS[volumes[0].ndim] if size <= widest]
@@ -73,7 +75,9 @@ def estimate_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None
         trials.items(), key=lambda item: item[1].sureness, default=((0, False), _Trial(0, 0))
     )
     # Enlarged noise can pass for small cells, but has no contrast in the image itself.
-    if not best.sureness or not any(place(v, model, size).levels(side).contrast for v, _ in places):
+    if not best.sureness or not any(
+        place(v, model.card, size).levels(side).contrast for v, _ in places
+    ):
         raise InputError(
             f"A sample of {volumes[0].name} shows no cells to take a size from. "
             "Give --diameter in µm."
@@ -89,11 +93,7 @@ def _try(
     grid, window = model.card.grid.for_diameter(diameter), WINDOW[model.card.grid.ndim]
     margins, radii = [], []
     for volume, centre in places:
-        extent = np.array(volume.known_voxel_size)
-        reach = np.minimum(max(window) * grid.spacing[-1] / extent, volume.shape)
-        reach /= max(1, reach.prod() / MAX_TRIAL_VOXELS) ** (1 / volume.ndim)
-        start = np.clip(centre - reach / 2, 0, volume.shape - reach)
-        part = cropped(volume, Box.of(start, np.ceil(start + reach)).clipped(volume.shape))
+        part = cropped(volume, _around(volume, centre, max(window) * grid.spacing[-1]))
         view = resampled(Frame.of(part, grid).turned, grid.spacing)
         start = np.maximum(np.subtract(view.shape, window) // 2, 0)
         voxels = view.read(Box.of(start, start + window).clipped(view.shape))
@@ -111,13 +111,27 @@ def _try(
     return _Trial(float(margin.sum() / (len(margin) + 2)), 2 * typical / MEASURED_SHARE)
 
 
+def _around(volume: Volume, centre: np.ndarray, side: float) -> Box:
+    """What there is of a cube of this side in µm, moved inward at the faces."""
+    reach = np.minimum(side / np.array(volume.known_voxel_size), volume.shape)
+    start = np.clip(centre - reach / 2, 0, volume.shape - reach)
+    return Box.of(start, np.ceil(start + reach)).clipped(volume.shape)
+
+
+def _busiest_part(volume: Volume, parts: int) -> tuple[Volume, np.ndarray]:
+    """A part that is read once for all trials, and its busiest voxel."""
+    centre = _busiest_voxel(cached(volume))
+    side = np.multiply(volume.shape, volume.known_voxel_size).max()
+    while (box := _around(volume, centre, side)).size > MAX_TRIAL_VOXELS / parts:
+        side *= 0.9
+    return open_image(volume.read(box), volume.voxel_size), centre - box.start
+
+
 def _busiest_voxel(volume: Volume) -> np.ndarray:
     """Where the sample has the most small blobs, and so is unlikely to be empty."""
     grid = Grid.for_cells(volume.known_voxel_size, 12 * min(volume.known_voxel_size))
-    best = (-1.0, np.zeros(volume.ndim))
-    for box, tile in zip(
-        sample_boxes(volume, grid), sample_tiles(volume, grid, False), strict=True
-    ):
+    best, sample = (-1.0, np.zeros(volume.ndim)), Sample.of(volume, grid)
+    for box, tile in zip(sample.boxes, sample.tiles, strict=True):
         activity = ndimage.uniform_filter(
             sum(_roundness(tile, grid)), np.ceil(5 * np.array(grid.cell)).astype(int)
         )
@@ -126,5 +140,6 @@ def _busiest_voxel(volume: Volume) -> np.ndarray:
     return best[1]
 
 
-def _some(volumes: Sequence[Volume]) -> Sequence[Volume]:
-    return volumes[:: math.ceil(len(volumes) / MAX_IMAGES)]
+def some(images: Sequence[Item]) -> Sequence[Item]:
+    """The few that a guess for all of them is made from."""
+    return images[:: math.ceil(len(images) / MAX_IMAGES)]

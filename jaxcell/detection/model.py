@@ -1,7 +1,7 @@
 """A trained model, and the folder that stores it."""
 
-import json
-from dataclasses import asdict, dataclass, replace
+import hashlib
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from jaxcell.config import DetectorConfig, NetworkConfig, Normalisation, from_mapping
 from jaxcell.errors import InputError
 from jaxcell.geometry import Grid, Lengths, Shape
-from jaxcell.io.outputs import atomic, check_writable, read_versioned
+from jaxcell.io.outputs import atomic, check_writable, read_versioned, write_json
 from jaxcell.io.weights import load_weights, save_weights
 from jaxcell.nets import Network, build_network, init_variables
 
@@ -67,6 +67,16 @@ class Model:
         card = self.card
         return f"Model({card.architecture.arch}, voxel_size={card.voxel_size}, {card.diameter} µm)"
 
+    @property
+    def digest(self) -> str:
+        """Equal for models that find the same cells."""
+        card = self.card
+        facts = *card.grid.spacing, card.diameter, *card.tolerance, *astuple(card.detector)
+        digest = hashlib.sha256(np.array([*facts, card.dark], "<f8").tobytes())
+        for leaf in jax.tree.leaves(self.variables):
+            digest.update(np.asarray(leaf).tobytes())
+        return digest.hexdigest()
+
     def save(self, path: str | Path) -> None:
         """Write the model to a folder that is new, empty or holds an earlier model."""
         check_model_output(Path(path))
@@ -77,9 +87,7 @@ class Model:
 
 
 def write_card(card: Card, folder: Path) -> None:
-    content = {"format": FORMAT, "version": VERSION, **asdict(card)}
-    with atomic(folder / CARD) as file:
-        file.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    write_json(folder / CARD, {"format": FORMAT, "version": VERSION, **asdict(card)})
 
 
 def is_model(path: Path) -> bool:

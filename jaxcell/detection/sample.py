@@ -1,15 +1,18 @@
 """Reading on the working grid, and the fixed sample from which a volume's levels come."""
 
 import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxcell.geometry import Box, Grid
-from jaxcell.intensity import bin_voxels
+from jaxcell.geometry import Box, Grid, Shape
+from jaxcell.intensity import PATCH_IN_CELLS, bin_voxels
 from jaxcell.io import Volume
 
 SAMPLE_STEPS = 1 << 22
-TILE_STEPS = 1 << 17
+TILES, SLABS, RANDOM_DRAWS = 32, 8, 8
+PIECE_VOXELS = 1 << 24
 
 
 def read_bins(volume: Volume, grid: Grid, steps: Box) -> np.ndarray:
@@ -20,24 +23,77 @@ def read_bins(volume: Volume, grid: Grid, steps: Box) -> np.ndarray:
     return voxels if voxels.shape == box.shape else np.pad(voxels, missing, "symmetric")
 
 
-def sample_boxes(volume: Volume, grid: Grid) -> list[Box]:
-    """Boxes of the grid: all of a small volume, or a seeded sample of a large one."""
-    shape = np.array(grid.covering(volume.shape))
-    boxes = [Box.whole(tuple(shape))]
-    if math.prod(shape.tolist()) > SAMPLE_STEPS:
-        cell = np.array(grid.cell)
-        side = np.ceil(cell * (TILE_STEPS / cell.prod()) ** (1 / grid.ndim)).astype(int)
-        counts = np.maximum(shape // side, 1)
-        # One tile from each of many equal runs, so that no part of the volume is passed over.
-        total = math.prod(counts.tolist())
-        runs = np.linspace(0, total, min(total, SAMPLE_STEPS // TILE_STEPS) + 1).astype(int)
-        chosen = np.random.default_rng(0).integers(runs[:-1], runs[1:])
-        corners = np.stack(np.unravel_index(chosen, counts), axis=1) * side
-        boxes = [Box.of(corner, np.minimum(corner + side, shape)) for corner in corners]
-    return boxes
+def read_binned(volume: Volume, grid: Grid, steps: Box) -> np.ndarray:
+    """In pieces, because large cells have many voxels to a step."""
+    rows = max(1, PIECE_VOXELS * steps.shape[0] // steps.scaled(grid.binning).size)
+    pieces = (
+        steps & Box((row, *steps.start[1:]), (row + rows, *steps.stop[1:]))
+        for row in range(steps.start[0], steps.stop[0], rows)
+    )
+    return np.concatenate([bin_voxels(read_bins(volume, grid, p), grid.binning) for p in pieces])
 
 
-def sample_tiles(volume: Volume, grid: Grid, dark: bool) -> list[np.ndarray]:
-    """The sample, binned and with bright cells."""
-    sign, boxes = -1 if dark else 1, sample_boxes(volume, grid)
-    return [sign * bin_voxels(read_bins(volume, grid, box), grid.binning) for box in boxes]
+class Sample(NamedTuple):
+    """All of a small volume, or seeded tiles of a large one: boxes of `grid`, and their bins."""
+
+    grid: Grid
+    boxes: list[Box]
+    tiles: list[np.ndarray]
+
+    @classmethod
+    def of(cls, volume: Volume, grid: Grid) -> "Sample":
+        """Constant tiles are padding. Where nearly all are, more are drawn."""
+        boxes: list[Box] = []
+        tiles: list[np.ndarray] = []
+        filled = 0.0
+        for draws, drawn in enumerate(_draws(grid.covering(volume.shape), grid), 1):
+            for box in drawn:
+                tile = read_binned(volume, grid, box)
+                if not is_constant(tile):
+                    boxes, tiles = [*boxes, box], [*tiles, tile]
+                    # A tile that grazes the tissue counts for little.
+                    filled += np.count_nonzero(np.diff(tile)) / tile.size
+            if len(tiles) >= TILES or filled >= (TILES / 8 if draws < RANDOM_DRAWS else 1):
+                break
+        return cls(grid, boxes or [box], tiles or [tile])
+
+
+def is_constant(values: np.ndarray) -> bool:
+    """A few voxels mostly settle it."""
+    first = values[(0,) * values.ndim]
+    some = values[tuple(slice(None, None, -(-n // 8)) for n in values.shape)]
+    return bool((some == first).all() and values.min() == values.max())
+
+
+def tile_shape(grid: Grid) -> Shape:
+    """Thin in 3D, because many files are decoded plane by plane."""
+    cell = np.array(grid.cell)
+    depth = [2 * math.ceil(PATCH_IN_CELLS * max(cell[0], 1))][: grid.ndim - 2]
+    across = cell[-2:] * math.sqrt(SAMPLE_STEPS / TILES / math.prod(depth) / cell[-2:].prod())
+    return (*depth, *np.ceil(across).astype(int).tolist())
+
+
+def _draws(shape: Shape, grid: Grid) -> Iterator[list[Box]]:
+    """Random draws of tiles that lie in a few slabs, and then every tile in turn."""
+    if math.prod(shape) <= SAMPLE_STEPS:
+        yield [Box.whole(shape)]
+        return
+    side = np.minimum(tile_shape(grid), shape)
+    counts = -(-np.array(shape) // side)
+    per_slab, rng = math.prod(counts[1:].tolist()), np.random.default_rng(0)
+
+    def spread(total: int, count: int) -> np.ndarray:
+        """One from each of many equal runs, so that no part of the volume is passed over."""
+        runs = np.linspace(0, total, min(total, count) + 1).astype(int)
+        return rng.integers(runs[:-1], runs[1:])
+
+    def tiles(indices: Iterable[int]) -> list[Box]:
+        corners = np.stack(np.unravel_index(list(indices), counts), axis=1) * side
+        return [Box.of(c, c + side) for c in np.minimum(corners, np.subtract(shape, side))]
+
+    for _ in range(RANDOM_DRAWS):
+        slabs = spread(counts[0], max(SLABS, TILES // per_slab) if grid.ndim == 3 else TILES)
+        each = TILES // len(slabs)
+        yield tiles(z * per_slab + i for z in slabs for i in spread(per_slab, each))
+    for first in range(0, total := int(counts[0]) * per_slab, TILES):
+        yield tiles(range(first, min(first + TILES, total)))

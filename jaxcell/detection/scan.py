@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,18 +12,11 @@ from jaxcell.config import DetectorConfig
 from jaxcell.detection.model import Model
 from jaxcell.detection.sample import read_bins
 from jaxcell.detection.steps import Maps, draw_maps, list_peaks
-from jaxcell.geometry import Grid, Shape, round_up
+from jaxcell.geometry import Grid
 from jaxcell.intensity import Levels
 from jaxcell.io import Volume
 from jaxcell.peaks import gaussian_sigmas, gaussian_taps, prune_overlaps
-from jaxcell.peaks.profiles import ray_reach
 from jaxcell.peaks.scale_space import gaussian_reach
-
-BLOCK_BYTES = 640 << 20
-# A 2D block goes through each layer whole, so it is kept small enough for the cache.
-MAX_2D_STEPS = 640**2
-# Working memory for each step of the grid: the DoG's buffers.
-DETECTOR_BYTES = 32
 
 
 class Candidates(NamedTuple):
@@ -49,10 +41,7 @@ class Candidates(NamedTuple):
 
 
 class Scan:
-    """`widest` is the detector that sizes the halo: `peaks` takes any that is no wider.
-
-    `max_steps` limits a block, and never changes the answer.
-    """
+    """`widest` is the detector that sized the layout's halo: `peaks` takes any that is no wider."""
 
     def __init__(
         self,
@@ -62,35 +51,18 @@ class Scan:
         dark: bool,
         model: Model | None,
         widest: DetectorConfig,
-        max_steps: int | None = None,
+        layout: Layout,
     ) -> None:
-        self.volume, self.grid, self.levels = volume, grid, levels
+        self.volume, self.grid, self.levels, self.layout = volume, grid, levels, layout
         self.sign = -1.0 if dark else 1.0
         self.network = model.card.network if model else None
-        self.variables = jax.device_put(model.variables) if model else None
+        self.variables = model.variables if model else None
+        self.placed: dict[Any, Any] = {}
         self.unit = levels.unit(model.card.normalisation) if model else 1.0
         self.scales = widest.scales
         self.reach = gaussian_reach(gaussian_sigmas(widest.radii, grid.spacing))
-        self.layout = self._plan(max_steps or self._affordable_steps())
-        cells = math.prod(np.divide(self.layout.window, np.maximum(grid.cell, 2)))
+        cells = math.prod(np.divide(layout.window, np.maximum(grid.cell, 2)))
         self.capacity = _room_for(cells / 3)
-
-    def _affordable_steps(self) -> int:
-        voxel_bytes = 2 * self.volume.dtype.itemsize * math.prod(self.grid.binning)
-        network_bytes = self.network.working_bytes if self.network else 0
-        steps = int(BLOCK_BYTES / (voxel_bytes + DETECTOR_BYTES + network_bytes))
-        return min(steps, MAX_2D_STEPS) if self.grid.ndim == 2 else steps
-
-    def _plan(self, max_steps: int) -> Layout:
-        # One step for the maximum filter, and one for the margin that `peaks` adds.
-        halo = np.add(self.reach, 2) + (self.network.reach if self.network else 0)
-        halo = np.maximum(halo, np.add(ray_reach(self.grid.diameter / 2, self.grid.spacing), 1))
-        multiple = self.network.multiple if self.network else (1,) * self.grid.ndim
-        shape = self.grid.covering(self.volume.shape)
-        layout = Layout.plan(shape, tuple(halo), multiple, max_steps)
-        if len(layout) > 1:
-            return layout
-        return replace(layout, window=round_up(_common_size(layout.window), multiple))
 
     def read(self, block: Block) -> np.ndarray:
         return read_bins(self.volume, self.grid, block.read)
@@ -98,14 +70,16 @@ class Scan:
     def _extent(self, block: Block) -> np.ndarray:
         return np.array(block.read.clipped(self.layout.shape).shape, np.int32)
 
-    def draw(self, block: Block, voxels: np.ndarray) -> Maps:
+    def draw(self, block: Block, voxels: np.ndarray, device: Any = None) -> Maps:
+        if device not in self.placed:
+            self.placed[device] = jax.device_put(self.variables, device)
         image, centres = draw_maps(
-            voxels,
+            jax.device_put(voxels, device),
             self._extent(block),
             self.sign,
             self.levels.background,
             self.unit,
-            self.variables,
+            self.placed[device],
             grid=self.grid,
             network=self.network,
         )
@@ -144,13 +118,9 @@ class Scan:
             self.sign * (profiles.intensity + self.levels.background),
             profiles.enclosed,
         )
-        return found.select(np.arange(maxima.found)), float(top) / gain
+        # Nothing is found where the image is constant, so that constant blocks can be skipped.
+        return found.select(np.flatnonzero(found.radius[: maxima.found])), float(top) / gain
 
 
 def _room_for(peaks: float) -> int:
     return 1 << max(8, math.ceil(math.log2(peaks)))
-
-
-def _common_size(shape: Shape) -> Shape:
-    """Round up by at most a quarter, so that small images of like shapes share a compilation."""
-    return round_up(shape, [max(1, 1 << max(0, n.bit_length() - 3)) for n in shape])

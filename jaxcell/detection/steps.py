@@ -47,6 +47,11 @@ def draw_maps(
     return image, jax.nn.sigmoid(logits[0])
 
 
+@jax.jit
+def as_bytes(probability: Array) -> Array:
+    return jnp.rint(255 * probability).astype(jnp.uint8)
+
+
 def _asinh(x: Array) -> Array:
     """Several times faster on a CPU than `jnp.arcsinh`."""
     size = jnp.minimum(jnp.abs(x), 1e18)

@@ -5,21 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jaxcell.errors import InputError
-from jaxcell.io.images import PICTURE_SUFFIXES, TIFF_SUFFIXES, is_image
+from jaxcell.io.formats import FILES, HDF5_SUFFIXES, is_image
 from jaxcell.io.points import POINT_SUFFIXES
 
 REGIONS = "_regions"
+SUFFIXES = (*FILES, *HDF5_SUFFIXES, *POINT_SUFFIXES, ".gz", ".n5", ".zarr", ".ome")
 
 
 def stem(path: Path) -> str:
     """The name without suffixes of formats: `a` for a.ome.tif, a.csv and a.tif.marker."""
-    while path.suffix.lower() in (
-        *TIFF_SUFFIXES,
-        *PICTURE_SUFFIXES,
-        *POINT_SUFFIXES,
-        ".zarr",
-        ".ome",
-    ):
+    while path.suffix.lower() in SUFFIXES:
         path = Path(path.stem)
     return path.name
 
@@ -28,7 +23,7 @@ def images_in(folder: Path) -> dict[str, Path]:
     """Images by stem, without the masks that belong to them."""
     found = _by_stem(folder, lambda p: is_image(p) and not _ends(p, "_labels", REGIONS))
     if not found:
-        raise InputError(f"{folder} holds no TIFF, PNG, JPEG or Zarr image. Check the path.")
+        raise InputError(f"{folder} holds no image that jaxcell reads. Check the path.")
     return found
 
 

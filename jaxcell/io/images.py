@@ -1,34 +1,38 @@
 """Any image as one channel on z, y, x axes, read box by box."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from time import sleep
 from typing import Any
 
 import numpy as np
 
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Lengths, Shape, as_voxel_size, parse_lengths, times
+from jaxcell.io.formats import open_source, reading
+from jaxcell.io.places import anchored, name_of
 from jaxcell.io.source import Source
-from jaxcell.io.tiff import open_tiff
-from jaxcell.io.zarr import is_zarr, open_zarr
 
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
 LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
+SECONDS_BEFORE_RETRIES = (0.2, 2.0)
 
 
 @dataclass(frozen=True)
 class Volume:
-    """A 2D or 3D grey image that stays on disk. `voxel_size` is None if nothing gave one."""
+    """A 2D or 3D grey image that stays on disk. `voxel_size` is None if nothing gave one.
+
+    `chunks`, `sequential` and `origin` are those of its `Source`.
+    """
 
     name: str
     shape: Shape
     dtype: np.dtype
     voxel_size: Lengths | None
     read: Callable[[Box], np.ndarray]
+    chunks: Shape | None = None
+    sequential: bool = False
+    origin: Lengths | float = 0.0
 
     @property
     def ndim(self) -> int:
@@ -44,89 +48,121 @@ class Volume:
         return self.voxel_size
 
 
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
+@dataclass(frozen=True)
+class Stack:
+    """An image with all its channels and time points, and named axes. `space` is zyx or yx."""
 
+    name: str
+    source: Source
+    axes: str
+    space: str
+    voxel_size: Lengths | None
 
-def is_image(path: Path) -> bool:
-    return (
-        is_zarr(path) if path.is_dir() else path.suffix.lower() in TIFF_SUFFIXES + PICTURE_SUFFIXES
-    )
+    @classmethod
+    def open(cls, image: Any, voxel_size: Any, axes: str | None, level: int = 0) -> "Stack":
+        name, source = name_of(image), open_source(image, level)
+        if source.dtype.kind not in "buif" or 0 in source.shape:
+            raise InputError(
+                f"{name} has {times(source.shape)} values of {source.dtype}: not an image."
+            )
+        axes = _checked_axes(source, axes, name)
+        wants_3d = voxel_size is not None and len(parse_lengths(voxel_size)) == 3
+        planes = source.shape[axes.index("z")] if "z" in axes else 1
+        space = "zyx" if planes > 1 or (wants_3d and ("z" in axes or source.squeezed)) else "yx"
+        if voxel_size is None:
+            return cls(name, source, axes, space, source.voxel_size_along(space))
+        return cls(name, source, axes, space, as_voxel_size(voxel_size, len(space), name))
+
+    def size(self, axis: str) -> int:
+        return self.source.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    @property
+    def channel_axis(self) -> str:
+        return "s" if self.size("c") == 1 and "s" in self.axes else "c"
+
+    def check_index(self, axis: str, index: int | None) -> int:
+        """The channel or time point. None will do where there is only one."""
+        count, (what, option) = self.size(axis), ("channel", "--channel")
+        if axis == "t":
+            what, option = "time point", "--time"
+        if not 0 <= (index or 0) < count or (index is None and count > 1):
+            planes = f" If they are planes, give --axes {self.axes.replace('t', 'z')}."
+            raise InputError(
+                f"{self.name} has {count} {what}{'s' * (count > 1)}. Choose one with {option}, "
+                f"from 0 to {count - 1}.{planes * (axis == 't' and 'z' not in self.axes)}"
+            )
+        return index or 0
+
+    def volume(self, **indices: int) -> Volume:
+        """The stored values at an index of each other axis, by default its first."""
+        source, space = self.source, self.space
+        dtype = source.dtype.newbyteorder("=")
+        ranges = {axis: (i, i + 1) for axis, i in indices.items()}
+        chunks = dict(zip(self.axes, source.chunks or (), strict=False))
+        return Volume(
+            self.name,
+            tuple(map(self.size, space)),
+            dtype,
+            self.voxel_size,
+            lambda box: self.values(box, ranges)[..., 0].astype(dtype, copy=False),
+            source.chunks and tuple(min(chunks.get(a, 1), self.size(a)) for a in space),
+            source.sequential,
+            tuple(source.origin.get(axis, 0.0) for axis in space),
+        )
+
+    def values(self, box: Box, ranges: dict[str, tuple[int, int]]) -> np.ndarray:
+        """A box, with the `ranges` of the other axes flattened behind it."""
+        wanted = ranges | dict(zip(self.space, zip(box.start, box.stop, strict=True), strict=True))
+        stored = Box.of(*zip(*(wanted.get(axis, (0, 1)) for axis in self.axes), strict=True))
+        order = sorted(range(len(self.axes)), key=lambda i: "tzyxcs".index(self.axes[i]))
+
+        def read() -> np.ndarray:
+            with reading(f"{self.name} {box}"):
+                return self.source.read(stored).transpose(order).reshape(*box.shape, -1)
+
+        for pause in SECONDS_BEFORE_RETRIES:
+            with suppress(InputError):
+                return read()
+            sleep(pause)
+        return read()
 
 
 def open_image(
-    image: Any, voxel_size: Any = None, axes: str | None = None, channel: int | None = None
+    image: Any,
+    voxel_size: Any = None,
+    axes: str | None = None,
+    channel: int | None = None,
+    level: int = 0,
+    time: int | None = None,
 ) -> Volume:
-    """Open a path, or any object with `shape`, `dtype` and slicing.
+    """Open a path, a URL, or any object with `shape`, `dtype` and slicing.
 
-    `axes` names the stored dimensions and overrides the file. `voxel_size` is in z, y, x order
-    whatever the stored order. A stack of one plane is 2D unless `voxel_size` has three values.
+    `axes` names the stored dimensions and overrides the file. `voxel_size` is that of the `level`,
+    in z, y, x order whatever the stored order. A stack of one plane is 2D unless `voxel_size` has
+    three values.
     """
-    name = str(image) if is_path(image) else "The array"
-    source = open_source(image)
-    if source.dtype.kind not in "buif" or 0 in source.shape:
-        raise InputError(
-            f"{name} has {times(source.shape)} values of {source.dtype}: not an image."
-        )
-    axes = _checked_axes(source, axes, name)
-    sizes = dict(zip(axes, source.shape, strict=True))
-    if sizes.get("t", 1) > 1:
-        raise InputError(
-            f"{name} has {sizes['t']} time points (axes {axes}). Save one alone, or if they are "
-            f"planes, give --axes {axes.replace('t', 'z')}."
-        )
-    wants_3d = voxel_size is not None and len(parse_lengths(voxel_size)) == 3
-    is_stack = sizes.get("z", 1) > 1 or (wants_3d and ("z" in axes or source.squeezed))
-    space = "zyx" if is_stack else "yx"
-    volume = _one_channel(source, axes, space, channel, name)
-    if voxel_size is not None:
-        return replace(volume, voxel_size=as_voxel_size(voxel_size, len(space), name))
-    return replace(volume, voxel_size=source.voxel_size_along(space))
+    stack = Stack.open(image, voxel_size, axes, level)
+    volume = _grey(stack, channel, stack.check_index("t", time))
+    arguments = anchored(image), voxel_size, axes, channel, level, time
+    return replace(volume, read=_Reader(volume.read, arguments))
 
 
-def open_source(image: Any) -> Source:
-    if not is_path(image):
-        if not hasattr(image, "shape"):
-            raise InputError(f"An image is a path or an array, not a {type(image).__name__}.")
-        return _from_array(image)
-    path = Path(image)
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    if not is_image(path):
-        raise InputError(f"{path} is not an image that jaxcell reads: TIFF, PNG, JPEG or Zarr.")
-    with _reading(str(path)):
-        if path.is_dir():
-            return open_zarr(path)
-        return open_tiff(path) if path.suffix.lower() in TIFF_SUFFIXES else _open_picture(path)
+@dataclass(frozen=True)
+class _Reader:
+    """Pickled for another machine, it opens the image again there."""
+
+    read: Callable[[Box], np.ndarray]
+    arguments: tuple[Any, ...]
+
+    def __call__(self, box: Box) -> np.ndarray:
+        return self.read(box)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, self.arguments
 
 
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # every codec has exceptions of its own
-        cause = str(error).split("\n")[0].split(" [source locations")[0][:200]
-        raise InputError(
-            f"{name} cannot be read and may be truncated or damaged: {cause}"
-        ) from error
-
-
-def _from_array(array: Any, axes: str | None = None) -> Source:
-    def read(box: Box) -> np.ndarray:
-        return np.asarray(array[box.slices]).reshape(box.shape)  # some readers drop axes of 1
-
-    return Source(tuple(map(int, array.shape)), np.dtype(array.dtype), read, axes)
-
-
-def _open_picture(path: Path) -> Source:
-    import imageio.v3 as iio
-
-    pixels = iio.imread(path, plugin="pillow", index=0)
-    if pixels.ndim == 3 and pixels.shape[2] == 2:  # grey and transparency
-        pixels = pixels[..., 0]
-    return _from_array(pixels, "yxs"[: pixels.ndim])
+def _reopen(*arguments: Any) -> Callable[[Box], np.ndarray]:
+    return open_image(*arguments).read
 
 
 def _checked_axes(source: Source, option: str | None, name: str) -> str:
@@ -145,40 +181,31 @@ def _checked_axes(source: Source, option: str | None, name: str) -> str:
     return axes
 
 
-def _one_channel(source: Source, axes: str, space: str, channel: int | None, name: str) -> Volume:
-    sizes = dict(zip(axes, source.shape, strict=True))
-    chooser = "s" if sizes.get("c", 1) == 1 and "s" in axes else "c"
-    count = sizes.get(chooser, 1)
-    if not 0 <= (channel or 0) < count or (channel is None and chooser == "c" and count > 1):
-        raise InputError(
-            f"{name} has {count} channel{'s' * (count > 1)}. "
-            f"Choose one with --channel, from 0 to {count - 1}."
+def _grey(stack: Stack, channel: int | None, time: int) -> Volume:
+    """One channel or the luminance, in a type that a device takes, and finite."""
+    indices = {"t": time}
+    if channel is not None or stack.channel_axis == "c":
+        indices[stack.channel_axis] = stack.check_index(stack.channel_axis, channel)
+    stored = stack.volume(**indices)
+    if stack.size("s") >= 3 and "s" not in indices:
+        ranges = {axis: (i, i + 1) for axis, i in indices.items()} | {"s": (0, 3)}
+        stored = replace(
+            stored, dtype=np.dtype("f4"), read=lambda box: _luminance(stack.values(box, ranges))
         )
-    ranges = dict.fromkeys(axes, (0, 1))
-    if sizes.get("s", 1) >= 3:
-        ranges["s"] = (0, 3)
-    if channel is not None:
-        ranges[chooser] = (channel, channel + 1)
-    mixes_colours = ranges.get("s") == (0, 3)
-    order = sorted(range(len(axes)), key=lambda i: "tzyxcs".index(axes[i]))
-    is_float = mixes_colours or source.dtype.kind == "f" or source.dtype.itemsize > 4
-    dtype = np.dtype(np.float32) if is_float else source.dtype.newbyteorder("=")
+    if stored.dtype.kind != "f" and stored.dtype.itemsize <= 4:
+        return stored
 
     def read(box: Box) -> np.ndarray:
-        wanted = ranges | dict(zip(space, zip(box.start, box.stop, strict=True), strict=True))
-        with _reading(f"{name} {box}"):
-            stored = source.read(Box.of(*zip(*(wanted[axis] for axis in axes), strict=True)))
-        values = stored.transpose(order).reshape(*box.shape, -1)
-        grey = _luminance(values) if mixes_colours else values[..., 0].astype(dtype, copy=False)
-        if source.dtype.kind == "f" and not np.isfinite(grey).all():
+        grey = stored.read(box).astype(np.float32, copy=False)
+        if not np.isfinite(grey).all():
             voxel = tuple((np.argwhere(~np.isfinite(grey))[0] + box.start).tolist())
             raise InputError(
-                f"{name} holds NaN or infinite values, such as at voxel {voxel}. "
+                f"{stack.name} holds NaN or infinite values, such as at voxel {voxel}. "
                 "Replace them, for instance with the background."
             )
         return grey
 
-    return Volume(name, tuple(sizes.get(axis, 1) for axis in space), dtype, None, read)
+    return replace(stored, dtype=np.dtype(np.float32), read=read)
 
 
 def _luminance(rgb: np.ndarray) -> np.ndarray:

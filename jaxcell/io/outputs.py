@@ -1,5 +1,6 @@
 """Outputs are checked before the work starts, and appear whole or not at all."""
 
+import errno
 import json
 import os
 import tempfile
@@ -16,19 +17,30 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     for source in inputs:
         if source.resolve().is_relative_to(path.resolve()):
             raise InputError(f"Writing {path} would replace the input {source}. Choose another -o.")
-    with _writing(path):
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".jaxcell-") as probe:
-            (Path(probe) / path.name).touch()
+    with (
+        writing(path),
+        tempfile.TemporaryDirectory(dir=folder_above(path), prefix=".jaxcell-") as probe,
+    ):
+        (Path(probe) / path.name).touch()
+
+
+def folder_above(path: Path) -> Path:
+    """The nearest that exists."""
+    return next(parent for parent in path.absolute().parents if parent.exists())
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path for a file or folder, which replaces `path` if the block succeeds."""
-    with _writing(path):
+def atomic(path: Path, within: Path | None = None) -> Iterator[Path]:
+    """A scratch path for a file or folder, which replaces `path` if the block succeeds.
+
+    It lies beside `path`, or `within` a folder if that is on the same disk.
+    """
+    with writing(path):
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".jaxcell-") as scratch:
+        if within is None or within.stat().st_dev != path.parent.stat().st_dev:
+            within = path.parent
+        with tempfile.TemporaryDirectory(dir=within, prefix=".jaxcell-") as scratch:
             new, old = Path(scratch) / f"new{path.suffix}", Path(scratch) / "old"
             yield new
             if new.is_dir() and path.is_dir():
@@ -41,12 +53,21 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         cause = error.strerror or error
-        raise InputError(f"Cannot write {path}: {cause}. Choose another place with -o.") from error
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cure = "Free some space and run again" if is_full else "Choose another place with -o"
+        raise InputError(f"Cannot write {path}: {cause}. {cure}.") from error
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(content, indent=2) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any] | None:

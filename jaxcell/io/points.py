@@ -1,22 +1,15 @@
-"""Points in: CSV and Vaa3D markers. Cells out: CSV with a JSON record beside it."""
+"""Points from tables and Vaa3D markers."""
 
-import hashlib
-import json
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.io.outputs import atomic, read_versioned
+from jaxcell.io.formats import reading
 from jaxcell.io.tables import SEPARATORS, Table, find_table, read_lines
-from jaxcell.points import Cells
 
-POINT_SUFFIXES = (".csv", ".tsv", ".marker")
-RECORD_FORMAT = "jaxcell-cells"
-RECORD_VERSION = 1
-ROWS_PER_WRITE = 50_000
+POINT_SUFFIXES = (".csv", ".tsv", ".marker", ".parquet")
 
 
 def read_points(path: str | Path, marker_origin: int | None = None) -> np.ndarray:
@@ -26,6 +19,8 @@ def read_points(path: str | Path, marker_origin: int | None = None) -> np.ndarra
     0 or 1, and is needed only where the file does not show it.
     """
     path = Path(path)
+    if path.suffix.lower() == ".parquet":
+        return _read_parquet(path)
     lines = read_lines(path)
     if all(line.startswith("#") or not line.strip(SEPARATORS) for line in lines):
         return np.empty((0, 0))
@@ -51,6 +46,21 @@ def _axis_columns(header: list[str]) -> list[int] | None:
     napari = [f"axis-{i}" for i in range(sum(name.startswith("axis-") for name in names))]
     axes = napari if len(napari) in (2, 3) else list("zyx" if "z" in names else "yx")
     return [names.index(a) for a in axes] if all(names.count(a) == 1 for a in axes) else None
+
+
+def _read_parquet(path: Path) -> np.ndarray:
+    from pyarrow import parquet
+
+    with reading(str(path)):
+        names = parquet.read_schema(path).names
+        columns = _axis_columns(names)
+        if columns is None:
+            raise InputError(f"{path} needs the columns x and y (and z in 3D), once each.")
+        table = parquet.read_table(path, columns=[names[i] for i in columns])
+        points = np.column_stack([column.to_numpy() for column in table.columns]).astype(float)
+    if not np.isfinite(points).all():
+        raise InputError(f"{path} has rows without a position. Remove them.")
+    return points
 
 
 def _read_markers(
@@ -85,39 +95,3 @@ def as_rank(points: np.ndarray, ndim: int, name: object) -> np.ndarray:
     if points.shape[1] != ndim:
         raise InputError(f"{name} has {points.shape[1]}D points, where {ndim}D ones are needed.")
     return points
-
-
-def record_path(table: Path) -> Path:
-    return table.with_suffix(".json")
-
-
-def read_record(table: Path) -> dict[str, Any]:
-    """What `detect` recorded beside a table, or nothing if the table is another program's."""
-    path = record_path(table)
-    return read_versioned(path, RECORD_FORMAT, RECORD_VERSION) or {}
-
-
-def write_cells(cells: Cells, path: Path) -> None:
-    columns = cells.columns
-    row = ",".join(["%.3f"] * cells.positions.shape[1] + ["%.6g", "%.4g", "%.6g"]) + "\n"
-    record = {"format": RECORD_FORMAT, "version": RECORD_VERSION, **cells.record}
-    with atomic(path) as table, atomic(record_path(path)) as beside:
-        with table.open("w", encoding="utf-8", newline="") as file:
-            file.write(",".join(columns) + "\n")
-            for start in range(0, len(cells), ROWS_PER_WRITE):
-                part = np.column_stack(
-                    [c[start : start + ROWS_PER_WRITE] for c in columns.values()]
-                )
-                file.write(row * len(part) % tuple(part.ravel().tolist()))
-        record["sha256"] = _digest(table)
-        beside.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
-
-
-def is_as_detected(table: Path) -> bool:
-    """Whether `detect` wrote this table and nobody has corrected it since."""
-    return read_record(table).get("sha256") == _digest(table)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

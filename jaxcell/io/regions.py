@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Shape, times
-from jaxcell.io.images import is_image, open_image
+from jaxcell.io.formats import is_image
+from jaxcell.io.images import open_image
 from jaxcell.io.tables import find_table, read_lines
 from jaxcell.regions import Regions
 

@@ -1,11 +1,15 @@
 """An image as its file stores it, before axes and channels are sorted out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Lengths, Shape
+
+Level = TypeVar("Level")
 
 MICROMETRES = {
     **dict.fromkeys(["µm", "μm", "um", "\\u00b5m", "micron", "microns", "micrometer"], 1.0),
@@ -23,6 +27,10 @@ class Source:
     The letters are z, y, x, c (channels), s (red, green and blue) and t. `spacing` holds µm for
     the axes that are calibrated. `read` takes a box of all dimensions, and is thread-safe.
     `squeezed` says that the format leaves out axes of length 1.
+
+    `chunks` is the shape of what is decoded at once, or None if any part is as cheap to read as
+    its size. A `sequential` file is decoded from its start. `origin` is the physical position of
+    the first voxel's centre, in voxels. `levels` counts the resolutions that the file holds.
     """
 
     shape: Shape
@@ -31,6 +39,10 @@ class Source:
     axes: str | None = None
     spacing: dict[str, float] = field(default_factory=dict)
     squeezed: bool = False
+    chunks: Shape | None = None
+    sequential: bool = False
+    origin: dict[str, float] = field(default_factory=dict)
+    levels: int = 1
 
     @property
     def space_shape(self) -> Shape:
@@ -45,8 +57,57 @@ class Source:
     def voxel_size_along(self, axes: str) -> Lengths | None:
         return tuple(self.spacing[a] for a in axes) if self.spacing.keys() >= set(axes) else None
 
+    def coarser(self, factors: Mapping[str, float]) -> "Source":
+        """Calibrate a level whose voxels each average `factors` voxels of the finest."""
+        spacing = {axis: length * factors.get(axis, 1) for axis, length in self.spacing.items()}
+        origin = {axis: 0.5 - 0.5 / factor for axis, factor in factors.items()}
+        return replace(self, spacing=spacing, origin=origin)
 
-def calibrated(lengths: dict[str, tuple[object, object]]) -> dict[str, float]:
+
+def from_array(array: Any, axes: str | None = None) -> Source:
+    """Any object with `shape`, `dtype` and slicing. Zarr, HDF5 and dask arrays have chunks."""
+
+    def read(box: Box) -> np.ndarray:
+        return np.asarray(array[box.slices]).reshape(box.shape)  # some readers drop axes of 1
+
+    chunks = getattr(array, "chunks", None)
+    sizes = tuple(int(np.max(sizes)) for sizes in chunks) if isinstance(chunks, tuple) else None
+    return Source(tuple(map(int, array.shape)), np.dtype(array.dtype), read, axes, chunks=sizes)
+
+
+def stacked(like: Source, axes: str, counts: Shape, read: Callable[..., np.ndarray]) -> Source:
+    """Parts `like` this one along new leading `axes`. `read(box, *index)` reads from one."""
+    rank = len(counts)
+
+    def read_all(box: Box) -> np.ndarray:
+        values, inner = np.empty(box.shape, like.dtype), Box(box.start[rank:], box.stop[rank:])
+        for index in np.ndindex(box.shape[:rank]):
+            values[index] = read(inner, *np.add(index, box.start[:rank]).tolist())
+        return values
+
+    return replace(
+        like,
+        shape=(*counts, *like.shape),
+        read=read_all,
+        axes=axes + (like.axes or "yx"),
+        chunks=like.chunks and (1,) * rank + like.chunks,
+    )
+
+
+def choose_level(levels: Sequence[Level], level: int, name: object) -> Level:
+    if not 0 <= level < len(levels):
+        raise InputError(
+            f"{name} has {len(levels)} level{'s' * (len(levels) > 1)}. "
+            f"Choose one with --level, from 0 to {len(levels) - 1}."
+        )
+    return levels[level]
+
+
+def truncated(path: object) -> InputError:
+    return InputError(f"{path} is truncated: the file ends before its image does. Copy it again.")
+
+
+def calibrated(lengths: Mapping[str, tuple[object, object]]) -> dict[str, float]:
     """µm for each axis whose (length, unit) is a real length."""
     spacing = {}
     for axis, (length, unit) in lengths.items():

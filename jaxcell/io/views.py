@@ -1,7 +1,5 @@
 """Cropped, transposed and resampled views of a volume. They too are read box by box."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse
 
@@ -10,7 +8,10 @@ from jaxcell.io.images import Volume
 
 
 def cropped(volume: Volume, box: Box) -> Volume:
-    return replace(volume, shape=box.shape, read=lambda part: volume.read(part.shifted(box.start)))
+    def read(part: Box) -> np.ndarray:
+        return volume.read(part.shifted(box.start))
+
+    return Volume(volume.name, box.shape, volume.dtype, volume.voxel_size, read)
 
 
 def transposed(volume: Volume, order: Shape) -> Volume:
@@ -24,7 +25,7 @@ def transposed(volume: Volume, order: Shape) -> Volume:
 
     shape = tuple(volume.shape[axis] for axis in order)
     voxel_size = tuple(volume.known_voxel_size[axis] for axis in order)
-    return replace(volume, shape=shape, voxel_size=voxel_size, read=read)
+    return Volume(volume.name, shape, volume.dtype, voxel_size, read)
 
 
 def resampled(volume: Volume, voxel_size: Lengths) -> Volume:

@@ -24,26 +24,17 @@ def on_cpu() -> bool:
 
 
 def convolve(x: Array, kernel: Array, stride: Shape = (1, 1, 1)) -> Array:
-    """Correlate with a (z, y, x, in, out) kernel of odd size: padded in y and x, not in z."""
-    return (convolve_by_planes if on_cpu() else convolve_natively)(x, kernel, stride)
+    """Correlate with a (z, y, x, in, out) kernel of odd size: padded in y and x, not in z.
 
-
-def convolve_natively(x: Array, kernel: Array, stride: Shape) -> Array:
-    padding = [(0, 0), *[(k // 2, k // 2) for k in kernel.shape[1:3]]]
-    return lax.conv_general_dilated(
-        x, kernel, stride, padding, dimension_numbers=("NDHWC", "DHWIO", "NDHWC")
-    )
-
-
-def convolve_by_planes(x: Array, kernel: Array, stride: Shape) -> Array:
-    """Neighbouring planes become channels: XLA's 2D convolution is far faster than its 3D one."""
+    Neighbouring planes become channels: 2D convolutions are faster than 3D ones on both devices.
+    """
     depth, height, width, _, filters = kernel.shape
     planes = x.shape[1] - depth + 1
     x = jnp.concatenate([x[:, z : z + planes : stride[0]] for z in range(depth)], axis=-1)
     kernel = jnp.moveaxis(kernel, 0, 2).reshape(height, width, -1, filters)
     if (height, width) == (1, 1):
         return dense(x[:, :, :: stride[1], :: stride[2]], kernel[0, 0])
-    y = _planar(x.reshape(-1, *x.shape[2:]), kernel, stride[1:])
+    y = (_planar if on_cpu() else _conv2d)(x.reshape(-1, *x.shape[2:]), kernel, stride[1:])
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
 
@@ -69,7 +60,7 @@ def _planar_forward(x: Array, kernel: Array, stride: Shape) -> tuple[Array, tupl
 
 
 def _planar_backward(stride: Shape, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    """Both of XLA's own gradients are about ten times slower than these."""
+    """On a CPU, both of XLA's own gradients are about ten times slower than these."""
     x, kernel = saved
     height, width, _, filters = kernel.shape
     count, rows, columns, _ = x.shape

@@ -21,6 +21,12 @@ def overlap_fraction(distance: np.ndarray, a: np.ndarray, b: np.ndarray, ndim: i
     return (cap(small, to_chord) + cap(large, distance - to_chord)) / small**ndim
 
 
+def pruning_reach(radius: float, overlap: float) -> float:
+    """How far apart two blobs of up to this radius can be, for one to drop the other."""
+    # Half of the smaller blob is inside the larger only once its centre is.
+    return radius * max(1, 2 - 2 * overlap)
+
+
 def prune_overlaps(
     positions: np.ndarray, radii: np.ndarray, scores: np.ndarray, overlap: float
 ) -> np.ndarray:
@@ -33,9 +39,7 @@ def prune_overlaps(
     if len(positions) < 2:
         return keep
     tree = KDTree(positions, balanced_tree=False, compact_nodes=False)
-    # Half of the smaller blob is inside the larger only once its centre is.
-    reach = radii.max() * max(1, 2 - 2 * overlap)
-    i, j = tree.query_pairs(reach, output_type="ndarray").T
+    i, j = tree.query_pairs(pruning_reach(radii.max(), overlap), output_type="ndarray").T
     apart = positions[j] - positions[i]
     fraction = overlap_fraction(np.linalg.norm(apart, axis=1), radii[i], radii[j], apart.shape[1])
     i_sorts_first = apart[np.arange(len(apart)), np.argmax(apart != 0, axis=1)] >= 0

@@ -40,7 +40,7 @@ def measure_profiles(
     """Measure bright blobs of roughly `radius` at `voxels`.
 
     The radius is the area under the falling radial profile scaled to 0..1: exact for a flat ball,
-    and near the half-maximum for a soft one.
+    near the half-maximum for a soft one, and 0 where the image is constant.
     """
     extent = image.shape if extent is None else extent
     offsets = ray_offsets(radius, spacing)
@@ -51,6 +51,8 @@ def measure_profiles(
         along = jnp.maximum(jnp.minimum(along, 2 * extent[axis] - 1 - along), 0)
         index = index * length + along
     rays = image.ravel().at[index].get(mode="promise_in_bounds").reshape(-1, *offsets.shape[:2])
+    # Fused into each of the sums below, the gather takes ten seconds to compile for a GPU.
+    rays = lax.optimization_barrier(rays)
 
     shells = rays.mean(axis=2)
     core = shells[:, :1]
@@ -61,6 +63,7 @@ def measure_profiles(
     share = (falling - falling[:, -1:]) / jnp.maximum(top - falling[:, -1:], 1e-30)
     distances = np.linalg.norm(offsets * spacing, axis=2).mean(axis=1)
     measured = distances[0] + jnp.trapezoid(share, distances, axis=1)
+    measured *= (rays != rays[:, :1, :1]).any(axis=(1, 2))
 
     drops = core - ((rays[:, 2:-1] + rays[:, 3:]) / 2).min(axis=1)
     enclosed = (drops > 0.25 * drops.max(axis=1, keepdims=True)).mean(axis=1)

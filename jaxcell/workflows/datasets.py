@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcell.detection import Card
-from jaxcell.detection.frame import Frame
+from jaxcell.detection.frame import place
 from jaxcell.detection.labelled import LabelledImage, labelled_parts
 from jaxcell.errors import InputError
 from jaxcell.geometry import times
 from jaxcell.io import Volume, open_image, read_points
+from jaxcell.io.cache import cached
 from jaxcell.io.folders import labelled_images_in, regions_beside, stem
 from jaxcell.io.points import as_rank
 from jaxcell.io.regions import read_regions
 from jaxcell.regions import Regions
+from jaxcell.workflows.models import common_rank
 
 
 class Labelled(NamedTuple):
@@ -26,7 +28,7 @@ class Labelled(NamedTuple):
 
     def for_model(self, card: Card) -> list[LabelledImage]:
         """The image, or its labelled parts, in the frame that the card's model works in."""
-        frame = Frame.of(self.volume, card.grid, card.tolerance)
+        frame = place(self.volume, card)
         whole = LabelledImage.of(self.name, frame, self.points, card.dark)
         if self.regions is None:
             return [whole]
@@ -43,12 +45,10 @@ def open_labelled(
     folder: Path, voxel_size: Any, axes: str | None, channel: int | None, marker_origin: int | None
 ) -> list[Labelled]:
     dataset: list[Labelled] = []
-    for image, table in labelled_images_in(folder):
-        volume = open_image(image, voxel_size, axes, channel)
-        if dataset and volume.ndim != dataset[0].volume.ndim:
-            raise InputError(
-                f"{folder} mixes 2D and 3D images, such as {image.name}. Keep one kind."
-            )
+    pairs = labelled_images_in(folder)
+    volumes = [cached(open_image(image, voxel_size, axes, channel)) for image, _ in pairs]
+    common_rank(volumes)
+    for (image, table), volume in zip(pairs, volumes, strict=True):
         points = as_rank(read_points(table, marker_origin), volume.ndim, table)
         # Viewers that count from a pixel's corner put a click on the last pixel up to its size.
         outside = ((points < -0.5) | (points > volume.shape)).any(axis=1)

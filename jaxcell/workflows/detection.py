@@ -1,23 +1,30 @@
 """`jaxcell detect`."""
 
-import time
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jaxcell.detection import Model, find_cells
+import numpy as np
+
+from jaxcell.blockwise import Results, RunRecord, Shard
+from jaxcell.blockwise.pyramid import PyramidWriter
+from jaxcell.detection import Model
+from jaxcell.detection.merge import spooled
 from jaxcell.detection.model import BUNDLED
-from jaxcell.errors import InputError
-from jaxcell.geometry import positive
-from jaxcell.io import Volume, open_image
-from jaxcell.io.folders import images_in, stem
-from jaxcell.io.images import is_image, is_path
-from jaxcell.io.outputs import check_writable
-from jaxcell.io.points import is_as_detected, read_record, record_path, write_cells
+from jaxcell.detection.search import Search
+from jaxcell.io.cells import writing_cells
+from jaxcell.io.ome_zarr import Pyramid
+from jaxcell.io.outputs import atomic
+from jaxcell.io.places import recorded_name
 from jaxcell.points import Cells
-from jaxcell.progress import duration, log
-from jaxcell.workflows.models import choose_model
+from jaxcell.progress import Stopwatch, log
+from jaxcell.workflows.request import Request
+from jaxcell.workflows.searches import connect, machine_for, prepare
+
+MAX_SHARDS_NAMED = 50
 
 
 def detect(
@@ -31,42 +38,115 @@ def detect(
     threshold: float | None = None,
     axes: str | None = None,
     channel: int | None = None,
-) -> Cells | dict[str, Cells]:
-    """Find the cells in a path or array, and write them to the CSV file `output`.
+    level: int = 0,
+    time: int | None = None,
+    mask: Any = None,
+    probability: str | Path | None = None,
+    memory: str | int | None = None,
+    scratch: str | Path | None = None,
+    shard: str | None = None,
+    scheduler: str | None = None,
+) -> Cells | dict[str, Cells] | None:
+    """Find the cells in a path, URL or array, and write them to the table `output`.
 
     `model` is a model, its folder, or "none" for the blob detector alone; by default the bundled
     model runs, and guesses `diameter` and `dark` if need be. These two and `threshold` override a
     trained model's. A folder of images gives a dict by stem, and `output` is then a folder.
-    """
-    is_folder = is_path(image) and Path(image).is_dir() and not is_image(Path(image))
-    images = images_in(Path(image)) if is_folder else {"": image}
-    volumes = {name: open_image(each, voxel_size, axes, channel) for name, each in images.items()}
-    tables = {}
-    if output is not None:
-        tables = {name: Path(output, f"{name}.csv" if is_folder else "") for name in images}
-        for name, table in tables.items():
-            _check_table_output(table, images[name])
-    if threshold is not None:
-        positive(threshold, "--threshold")
-    network, diameter, dark = choose_model(model, list(volumes.values()), diameter, dark)
 
-    results = {}
-    for name, volume in volumes.items():
-        start = time.monotonic()
-        cells = find_cells(volume, network, diameter, dark, threshold)
-        record = {
-            "jaxcell": version("jaxcell"),
-            "input": str(Path(images[name]).resolve()) if is_path(images[name]) else None,
-            "axes": axes,
-            "channel": channel,
-            "model": _describe(network),
-        }
-        results[name] = replace(cells, record=record | cells.record)
-        _log_result(volume, cells, time.monotonic() - start)
-    # Only now, so that an unreadable image leaves no folder that looks complete.
-    for name, table in tables.items():
-        write_cells(results[name], table)
-    return results if is_folder else results[""]
+    With an `output`, a call that was stopped continues when it is made again. A `shard` such as
+    "3/16" gives None, unless it is the last to finish.
+    """
+    request, watch = Request(**locals()), Stopwatch()
+    if request.output is None:
+        opening = RunRecord.temporary(request.budget.scratch)
+    else:
+        opening = RunRecord.open(request.folder, request.identity, request.share)
+    with connect(scheduler) as cluster, opening as record:
+        searches, dark = prepare(request, machine_for(request, cluster), record)
+        done = record.results()
+        for search in searches.values():
+            if _is_in(search, request.share, request.is_folder):
+                search.run(record, done, dark, bool(request.maps), cluster)
+                search.release()
+        with record.finishing() as is_ours:
+            if not is_ours:
+                log.info("Shard %s is done, and another has written %s", request.share, output)
+                return None
+            done = record.results()
+            if shard is not None and not _is_complete(request, searches, done):
+                return None
+            # Only now, so that an unreadable image leaves no folder that looks complete.
+            with ExitStack() as maps:
+                for name, path in request.maps.items():
+                    folder = maps.enter_context(atomic(path, record.folder))
+                    volume = searches[name].probability(done)
+                    PyramidWriter(Pyramid(volume), lambda v=volume: v, request.budget).write(folder)
+                found = {n: _cells(request, n, s, record, done, dark) for n, s in searches.items()}
+            record.end()
+    count = sum(map(len, found.values()))
+    log.info("%s: %d cells in %s", request.name, count, watch)
+    return found if request.is_folder else found[""]
+
+
+def _is_in(search: Search, shard: Shard, is_folder: bool) -> bool:
+    return not is_folder or search.part % shard.total == shard.number - 1
+
+
+def _is_complete(request: Request, searches: dict[str, Search], done: Results) -> bool:
+    """Whether every shard is in. If not, say which are missing."""
+    total, missing = request.share.total, set()
+    shards = [Shard(number, total) for number in range(1, total + 1)]
+    for search in searches.values():
+        own = done.of_part(search.part)
+        if not own.covers(search.region):
+            missing |= {
+                shard
+                for shard in shards
+                if _is_in(search, shard, request.is_folder)
+                and (request.is_folder or not own.covers(search.share(shard)))
+            }
+    if missing:
+        names = [f"{s} (or 0/{total})" if s.number == total else str(s) for s in sorted(missing)]
+        more = len(names) - MAX_SHARDS_NAMED
+        listed = ", ".join(names[:MAX_SHARDS_NAMED]) + f" and {more} more" * (more > 0)
+        log.warning("This shard is done. %s waits for the missing: %s", request.output, listed)
+    return not missing
+
+
+def _cells(
+    request: Request, name: str, search: Search, record: RunRecord, done: Results, dark: bool
+) -> Cells:
+    volume = search.volume
+    facts = {
+        "jaxcell": version("jaxcell"),
+        "input": recorded_name(request.images[name]),
+        **{option: getattr(request, option) for option in ("axes", "channel", "level", "time")},
+        "mask": "auto" if request.finds_tissue else recorded_name(request.mask),
+        "model": _describe(request.network),
+        **search.facts(record, done, dark),
+    }
+    with ExitStack() as writing:
+        write = None
+        if request.tables:
+            request.check_table(name)  # again: it may have been corrected while the run went on
+            write = writing.enter_context(writing_cells(request.tables[name], facts, record.folder))
+
+        def pieces() -> Iterator[np.ndarray]:
+            for rows in search.rows(done, request.budget):
+                if write:
+                    write(rows)
+                yield rows
+
+        rows = spooled(pieces(), volume.ndim, request.budget)
+        facts["cells"] = len(rows)
+    if not len(rows):
+        top, threshold = facts["top_score"], facts["detector"]["threshold"]
+        why = " What passed it was an edge, noise or outside the mask." * (top > threshold)
+        message = "%s: no cells. The top score is %.3g and the threshold %.3g.%s"
+        log.warning(message, volume.name, top, threshold, why)
+    elif request.is_folder:
+        log.info("%s: %d cells", volume.name, len(rows))
+    return Cells.of(rows, volume.known_voxel_size, facts)
 
 
 def _describe(model: Model | None) -> dict[str, Any] | None:
@@ -81,29 +161,3 @@ def _describe(model: Model | None) -> dict[str, Any] | None:
         "seed": card.training["seed"],
         "steps": card.training["steps"],
     }
-
-
-def _check_table_output(table: Path, image: Any) -> None:
-    source = Path(image).resolve() if is_path(image) else None
-    check_writable(table, [source] if source else [])
-    if table.suffix.lower() != ".csv" or table.is_dir():
-        raise InputError(f"Cannot write {table}: the output is a file whose name ends in .csv.")
-    ours = read_record(table)
-    if record_path(table).exists() and not ours:
-        raise InputError(f"Writing {table} would replace {record_path(table)}. Choose another -o.")
-    beside = source and table.resolve().parent == source.parent and stem(table) == stem(source)
-    if (beside or ours) and table.exists() and not is_as_detected(table):
-        raise InputError(
-            f"Writing {table} would replace points that were marked or corrected. "
-            "Choose another -o, or delete that file."
-        )
-
-
-def _log_result(volume: Volume, cells: Cells, seconds: float) -> None:
-    if len(cells):
-        log.info("%s: %d cells in %s", volume.name, len(cells), duration(seconds))
-        return
-    top, threshold = cells.record["top_score"], cells.record["detector"]["threshold"]
-    why = " What passed it was an edge or noise." if top > threshold else ""
-    message = "%s: no cells. The top score is %.3g and the threshold %.3g.%s"
-    log.warning(message, volume.name, top, threshold, why)

@@ -9,9 +9,11 @@ import numpy as np
 from jaxcell.errors import InputError
 from jaxcell.geometry import as_voxel_size, positive
 from jaxcell.io import read_points
+from jaxcell.io.cells import read_record
 from jaxcell.io.folders import points_in, regions_beside, stem
-from jaxcell.io.images import is_image, is_path, open_source
-from jaxcell.io.points import as_rank, read_record
+from jaxcell.io.formats import is_image, open_source
+from jaxcell.io.places import is_path
+from jaxcell.io.points import as_rank
 from jaxcell.io.regions import read_regions
 from jaxcell.metrics import Scores, score_points
 from jaxcell.points import Cells

@@ -7,14 +7,15 @@ import jax
 
 from jaxcell.detection.model import CARD, load_model
 from jaxcell.geometry import times
-from jaxcell.io.images import open_source
+from jaxcell.io.formats import open_source
+from jaxcell.io.places import name_of
 
 
 def info(path: str | Path | None = None) -> dict[str, str]:
     """What jaxcell sees in an image or a model, and the device that it will run on."""
     facts = {}
     if path is not None:
-        facts = _model_facts(Path(path)) if Path(path, CARD).exists() else _image_facts(Path(path))
+        facts = _model_facts(Path(path)) if Path(path, CARD).exists() else _image_facts(path)
     device = jax.local_devices()[0]
     return facts | {
         "device": ": ".join(dict.fromkeys([device.platform, device.device_kind])),
@@ -22,7 +23,7 @@ def info(path: str | Path | None = None) -> dict[str, str]:
     }
 
 
-def _image_facts(path: Path) -> dict[str, str]:
+def _image_facts(path: str | Path) -> dict[str, str]:
     source = open_source(path)
     rank = len(source.shape)
     assumed = (
@@ -30,10 +31,12 @@ def _image_facts(path: Path) -> dict[str, str]:
     )
     size = source.voxel_size
     return {
-        "image": str(path),
+        "image": name_of(path),
         "shape": times(source.shape),
         "axes": source.axes or assumed,
         "type": source.dtype.name,
+        "levels": str(source.levels),
+        "chunks": times(source.chunks) if source.chunks else "none; any part can be read",
         "voxel size": f"{times(size)} µm" if size else "unknown; give --voxel-size",
     }
 

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell.detection import Model, find_cells
+from jaxcell.detection import Model
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, positive
 from jaxcell.io import open_image
 from jaxcell.io.folders import regions_beside, stem
-from jaxcell.io.images import is_path
 from jaxcell.io.labelled import write_labelled
 from jaxcell.io.outputs import check_writable
+from jaxcell.io.places import is_path
 from jaxcell.io.regions import read_regions
 from jaxcell.progress import log
 from jaxcell.suggestions import choose_crops
-from jaxcell.workflows.models import choose_model
+from jaxcell.workflows.detection import detect
+from jaxcell.workflows.models import open_model
 
 # Candidates down to this share of the threshold count as doubtful.
 NEAR_MISS = 0.5
@@ -47,12 +48,14 @@ def suggest(
     done = _crops_in(folder, name)
     if is_path(image) and (marked := regions_beside(Path(image))):
         done += read_regions(marked, volume.ndim, volume.shape).boxes
-    network, diameter, dark = choose_model(model, [volume], diameter, dark)
+    network = open_model(model, volume.ndim)
     if network is None:
         raise InputError("Suggestions come from a network's doubt. Leave out --model none.")
 
     threshold = network.card.detector.threshold
-    cells = find_cells(volume, network, diameter, dark, NEAR_MISS * threshold)
+    cells: Any = detect(
+        volume, model=network, diameter=diameter, dark=dark, threshold=NEAR_MISS * threshold
+    )
     found, crops = cells.positions[cells.score > threshold], []
     for box in choose_crops(cells, volume.shape, threshold, count, done):
         spans = (

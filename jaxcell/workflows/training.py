@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxcell.config import TrainingConfig
 from jaxcell.detection import Model, bundled_model
-from jaxcell.detection.finder import place
+from jaxcell.detection.frame import place
 from jaxcell.detection.model import check_model_output
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, positive
@@ -79,7 +79,7 @@ def train(
     card, origin = new_card(architecture, grid, dark), None
     if recipe.fine_tune and recipe.arch == "compact":
         bundled = bundled_model(grid.ndim)
-        frame = place(typical, bundled, diameter)
+        frame = place(typical, bundled.card, diameter)
         if frame.factors.prod() >= 1 / MAX_ENLARGEMENT:
             card, origin = new_card(bundled.card.architecture, frame.grid, dark), bundled.variables
 

@@ -1,0 +1,138 @@
+"""Run blocks on the workers of a dask.distributed cluster, each of which reads its own."""
+
+import pickle
+import threading
+import time
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+import cloudpickle
+import distributed
+
+from jaxcell.errors import InputError
+from jaxcell.io.places import name_of
+from jaxcell.progress import log
+
+Result = TypeVar("Result")
+
+SECONDS_TO_CONNECT = 15
+# Workers that joined, or died while idle, are noticed after this long.
+SECONDS_BETWEEN_LOOKS = 2
+
+
+class _Step(distributed.WorkerPlugin):
+    """The step on one worker, with what it has cached and compiled. Late workers get it too."""
+
+    def __init__(self, pickled: bytes, at_once: int) -> None:
+        self.pickled, self.at_once = pickled, at_once
+
+    def setup(self, worker: Any) -> None:
+        self.lock, self.places = threading.Lock(), threading.Semaphore(self.at_once)
+
+    @cached_property
+    def step(self) -> Callable[[int], Any]:
+        return pickle.loads(self.pickled)
+
+    def run(self, index: int) -> Any:
+        with self.lock:
+            step = self.step
+        with self.places:
+            return step(index)
+
+
+def _run_block(name: str, index: int) -> Any:
+    step: Any = distributed.get_worker().plugins[name]
+    return step.run(index)
+
+
+class Cluster:
+    def __init__(self, client: distributed.Client) -> None:
+        self.client = client
+
+    @classmethod
+    @contextmanager
+    def connect(cls, address: str) -> Iterator["Cluster"]:
+        try:
+            client = distributed.Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"No dask scheduler answers at {name_of(address)}. Check --scheduler, which is an "
+                "address such as tcp://node:8786."
+            ) from error
+        with client:
+            yield cls(client)
+
+    def ask(self, question: Callable[[int | None, int], Result]) -> list[Result]:
+        """Each worker's answer, given its memory limit and its number of threads."""
+        if not self.client.nthreads():
+            log.info("Waiting for a worker")
+            self.client.wait_for_workers(1)
+
+        def answer() -> Result:
+            worker = distributed.get_worker()
+            return question(worker.memory_manager.memory_limit, worker.state.nthreads)
+
+        futures = [
+            self.client.submit(answer, workers=[worker], allow_other_workers=True, pure=False)
+            for worker in self.client.nthreads()
+        ]
+        return self.client.gather(futures)
+
+    def map(
+        self, step: Callable[[int], Result], indices: Iterable[int], at_once: int
+    ) -> Iterator[Result]:
+        """Yield `step(index)` for each index as it finishes, with `at_once` on each worker.
+
+        A worker takes neighbouring blocks, which share decoded chunks. When it has none left, it
+        takes over half of the longest queue. Dask runs again what a dead worker had in hand.
+        """
+        client, name = self.client, f"jaxcell-{uuid.uuid4().hex}"
+        client.register_plugin(_Step(cloudpickle.dumps(step), at_once), name=name)
+        queues, running = {"": deque(indices)}, dict[distributed.Future, str]()
+        try:
+            while running or any(queues.values()):
+                workers, load = client.nthreads(), Counter(running.values())
+                for worker in workers:
+                    for _ in range(at_once - load[worker]):
+                        if queue := _queue_of(worker, queues, workers):
+                            where = {"workers": [worker], "allow_other_workers": True}
+                            task = client.submit(_run_block, name, int(queue.popleft()), **where)
+                            running[task] = worker
+                for task in _finished(list(running)):
+                    del running[task]
+                    yield _result_of(task)
+        finally:
+            with suppress(OSError):
+                client.cancel(list(running))
+                client.unregister_worker_plugin(name)
+
+
+def _queue_of(worker: str, queues: dict[str, deque[int]], alive: Any) -> deque[int]:
+    if not queues.get(worker):
+        owner = max(queues, key=lambda w: len(queues[w]) * (1 if w in alive else 2))
+        count = (len(queues[owner]) + 1) // 2 if owner in alive else len(queues[owner])
+        queues[worker] = deque(reversed([queues[owner].pop() for _ in range(count)]))
+    return queues[worker]
+
+
+def _finished(tasks: list[distributed.Future]) -> list[distributed.Future]:
+    if not tasks:
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+        return []
+    with suppress(TimeoutError):
+        distributed.wait(tasks, SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
+    return [task for task in tasks if task.done()]
+
+
+def _result_of(task: distributed.Future) -> Any:
+    try:
+        return task.result()
+    except distributed.KilledWorker as error:
+        raise InputError(
+            "Several workers died on the same block, probably for lack of memory. "
+            "Run again with a lower --memory: finished blocks are kept."
+        ) from error

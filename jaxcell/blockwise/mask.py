@@ -1,0 +1,82 @@
+"""Where in a volume there is work to do."""
+
+import hashlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxcell.blockwise.layout import Layout
+from jaxcell.errors import InputError
+from jaxcell.geometry import Box, Shape
+from jaxcell.io import Volume
+
+MAX_VOXELS = 10**11
+MAX_EDGES = 1 << 24
+READ_VOXELS = 1 << 25
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A mask of `shape`, stretched over an image of `image_shape`.
+
+    It is held as the flat indices at which each row's runs start and stop, so that even one at
+    the image's own resolution is small.
+    """
+
+    edges: np.ndarray
+    shape: Shape
+    image_shape: Shape
+
+    @classmethod
+    def read(cls, volume: Volume, image_shape: Shape) -> "Mask":
+        """True where `volume` is not 0. A plane stands for every plane of a 3D image."""
+        shape, parts = volume.shape, []
+        if math.prod(shape) > MAX_VOXELS:
+            raise InputError(f"{volume.name} has more than {MAX_VOXELS:.0e} voxels. Downsample it.")
+        depth = (volume.chunks or (1,))[0]
+        rows = min(max(1, READ_VOXELS // (depth * shape[-1])), shape[-2])
+        depth *= max(1, READ_VOXELS // (depth * rows * shape[-1]))
+        for block in Layout.tiles(shape, (depth, rows, shape[-1])[-len(shape) :]):
+            inside = volume.read(block.write) != 0
+            *row, x = np.nonzero(np.diff(inside, prepend=False, append=False))
+            corner = [along + first for along, first in zip(row, block.write.start, strict=False)]
+            parts.append(np.ravel_multi_index((*corner, 0), shape) + x)
+            if sum(map(len, parts)) > MAX_EDGES:
+                raise InputError(
+                    f"The mask {volume.name} is too finely speckled. It should outline the "
+                    "tissue, not the cells: smooth or downsample it."
+                )
+        edges = np.sort(np.concatenate(parts))
+        if not len(edges):
+            raise InputError(f"The mask {volume.name} is 0 everywhere, so it leaves no work.")
+        return cls(edges, (1, *shape)[-len(image_shape) :], image_shape)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(np.r_[self.shape, self.edges].astype("<i8").tobytes()).hexdigest()
+
+    @property
+    def bounds(self) -> Box:
+        """The voxels of the image outside which the mask is false."""
+        firsts = np.unravel_index(self.edges[::2], self.shape)
+        lasts = np.unravel_index(self.edges[1::2] - 1, self.shape)
+        start, stop = np.min(firsts, axis=1), np.max(lasts, axis=1) + 1
+        scale = np.divide(self.image_shape, self.shape)
+        return Box.of(np.floor(start * scale), np.ceil(stop * scale)).clipped(self.image_shape)
+
+    def _own(self, points: np.ndarray) -> np.ndarray:
+        """The mask's voxels under positions in the image."""
+        own = np.floor((points + 0.5) * self.shape / self.image_shape).astype(np.int64)
+        return np.clip(own, 0, np.subtract(self.shape, 1))
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        flat = np.ravel_multi_index(tuple(self._own(points).T), self.shape)
+        return self.edges.searchsorted(flat, "right") % 2 == 1
+
+    def touches(self, box: Box) -> bool:
+        first, last = self._own(np.array([box.start, box.stop]) - 0.5)
+        rows = np.ix_(*map(np.arange, first[:-1], last[:-1] + 1))
+        flat = np.ravel_multi_index((*rows, 0), self.shape).ravel()
+        before, through = (self.edges.searchsorted(flat + x[-1], "right") for x in (first, last))
+        return bool(((before % 2 == 1) | (through > before)).any())

@@ -1,0 +1,175 @@
+"""The folder in which a run keeps what it has finished, so that it can be killed and go on."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from jaxcell.blockwise.journal import Journal, Result, Results
+from jaxcell.blockwise.shards import Shard
+from jaxcell.errors import InputError
+from jaxcell.geometry import Box
+from jaxcell.io import Volume
+from jaxcell.io.outputs import read_versioned, write_json, writing
+
+FORMAT, VERSION = "jaxcell-run", 1
+IDENTITY = "run.json"
+OUR_FILES = re.compile(r".+\.(journal|lock|settled)|run\.json|image|\..*")
+
+
+def record_folder(output: Path) -> Path:
+    return output.with_name(f"{output.name}.run")
+
+
+class RunRecord:
+    """Shared by all of a run's processes. None of them ever changes another's files."""
+
+    def __init__(self, folder: Path, is_shared: bool = True) -> None:
+        self.folder, self.is_shared = folder, is_shared
+        self.journal = Journal(folder / f"{uuid.uuid4().hex}.journal")
+        self.settled: dict[str, Any] = {}
+        self.is_over = False
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, within: Path | None = None) -> Iterator["RunRecord"]:
+        """For a run without an output, which cannot be continued."""
+        with tempfile.TemporaryDirectory(dir=within, prefix=".jaxcell-") as folder:
+            yield cls(Path(folder), is_shared=False)
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, folder: Path, identity: dict[str, Any], shard: Shard = Shard()
+    ) -> Iterator["RunRecord"]:
+        """Begin a run, or join the one there if it has the same `identity`."""
+        if folder.exists() and not (
+            folder.is_dir() and all(OUR_FILES.fullmatch(path.name) for path in folder.iterdir())
+        ):
+            raise InputError(f"{folder} is in the way of this run's record. Choose another -o.")
+        new_parents = [parent for parent in folder.absolute().parents if not parent.exists()]
+        with ExitStack() as held:
+            with writing(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    name = f"shard-{shard.number}-of-{shard.total}.lock"
+                    held.enter_context(FileLock(folder / name, timeout=0))
+                except Timeout:
+                    what = f"shard {shard} of " * (shard.total > 1)
+                    raise InputError(
+                        f"Another process is working on {what}{folder}. Wait for it, or stop it."
+                    ) from None
+                with FileLock(folder / "run.lock"):
+                    _check_identity(folder, identity)
+                    record = cls(folder)
+            try:
+                yield record
+            finally:
+                record._drop_if_empty()
+                held.close()
+                if record.is_over and not (folder / IDENTITY).exists():
+                    shutil.rmtree(folder, ignore_errors=True)
+                    with suppress(OSError):
+                        for parent in new_parents:
+                            parent.rmdir()
+
+    def _drop_if_empty(self) -> None:
+        """A run that has finished no block leaves nothing behind."""
+        with suppress(OSError), FileLock(self.folder / "run.lock"):
+            if self._journals() == [self.journal.path] and not self.journal.path.stat().st_size:
+                self.end()
+
+    def _journals(self) -> list[Path]:
+        return sorted(self.folder.glob("*.journal"))
+
+    def add(self, part: int, result: Result) -> None:
+        self.journal.add(part, result)
+
+    def results(self) -> Results:
+        return Results(self._journals())
+
+    def settle(self, name: str, decide: Callable[[], Any]) -> Any:
+        """A JSON value that is decided once, so that every process of the run has the same."""
+        if not self.is_shared:
+            if name not in self.settled:
+                self.settled[name] = decide()
+            return self.settled[name]
+        path = self.folder / f"{name}.settled"
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                write_json(path, decide())
+            return json.loads(path.read_bytes())
+
+    def check_input(self, part: int, volume: Volume, choose: Callable[[], Box]) -> None:
+        """Know an input by the voxels of one box. It may be moved, or mended elsewhere."""
+        if not self.is_shared:
+            return
+        seen: dict[Box, int] = {}
+
+        def checksum(box: Box) -> int:
+            if box not in seen:
+                seen[box] = zlib.crc32(volume.read(box).tobytes())
+            return seen[box]
+
+        def probe() -> dict[str, Any]:
+            box = choose()
+            return {"start": box.start, "stop": box.stop, "crc32": checksum(box)}
+
+        known = self.settle(f"input-{part}", probe)
+        if checksum(Box.of(known["start"], known["stop"])) != known["crc32"]:
+            raise _another_run(self.folder, "input: its voxels differ")
+
+    @contextmanager
+    def finishing(self) -> Iterator[bool]:
+        """One process at a time. Gives false if another has ended the run meanwhile."""
+        with FileLock(self.folder / "run.lock"):
+            self.is_over = self.is_shared and not (self.folder / IDENTITY).exists()
+            yield not self.is_over
+
+    def end(self) -> None:
+        """What is left without its identity counts as rubbish, so a kill here does no harm."""
+        (self.folder / IDENTITY).unlink(missing_ok=True)
+        self.is_over = True
+
+
+def _check_identity(folder: Path, identity: dict[str, Any]) -> None:
+    if not (folder / IDENTITY).exists():
+        for path in folder.iterdir():
+            if path.suffix != ".lock":
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+        write_json(folder / IDENTITY, {"format": FORMAT, "version": VERSION, **identity})
+    _compare(folder, identity)
+
+
+def results_in(folder: Path, identity: dict[str, Any]) -> Results:
+    """What a run has finished, without joining it."""
+    if not (folder / IDENTITY).exists():
+        return Results([])
+    _compare(folder, identity)
+    return Results(sorted(folder.glob("*.journal")))
+
+
+def _compare(folder: Path, identity: dict[str, Any]) -> None:
+    known = read_versioned(folder / IDENTITY, FORMAT, VERSION)
+    if known is None:
+        raise InputError(f"{folder} is not the record of a run. Delete it, or choose another -o.")
+    for name, value in json.loads(json.dumps(identity)).items():
+        if known.get(name) != value:
+            was, is_now = (json.dumps(v)[:80] for v in (known.get(name), value))
+            raise _another_run(folder, f"{name}: {was}, not {is_now}")
+
+
+def _another_run(folder: Path, difference: str) -> InputError:
+    return InputError(
+        f"{folder} holds an unfinished run with another {difference}. "
+        "Repeat that run's command, delete the folder, or choose another -o."
+    )

@@ -1,0 +1,92 @@
+"""From the blocks' candidates to cells, band by band, so that memory does not grow with them."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from jaxcell.blockwise import Budget, Results, Threads, run_blocks
+from jaxcell.config import DetectorConfig
+from jaxcell.detection.frame import Frame
+from jaxcell.geometry import Box, Grid, Shape, round_up
+from jaxcell.io import Volume
+from jaxcell.peaks import prune_overlaps
+from jaxcell.peaks.overlap import pruning_reach
+from jaxcell.peaks.profiles import ray_offsets
+from jaxcell.points import row_type
+
+# A candidate in packed tissue, with its tree and its pairs.
+CANDIDATE_BYTES = 1200
+BAND_ROWS = (50_000, 1_000_000)
+MAX_THREADS = 12
+# The share of the budget above which the finished cells stay on disk.
+SPOOLED_ABOVE = 0.02
+
+
+def pruning_margin(grid: Grid, detector: DetectorConfig, volume: Volume) -> Shape:
+    """How many of the volume's voxels away a candidate can lie, and still drop another."""
+    rays = ray_offsets(grid.diameter / 2, grid.spacing) * grid.spacing
+    reach = pruning_reach(np.linalg.norm(rays, axis=-1).max(), detector.overlap)
+    return round_up(reach / np.array(volume.known_voxel_size) + 1, 1)
+
+
+def merged_rows(
+    results: Results, volume: Volume, frame: Frame, detector: DetectorConfig, budget: Budget
+) -> Iterator[np.ndarray]:
+    """Arrays of `row_type`, sorted by z, y and x of the nearest voxel."""
+    margin, ndim = pruning_margin(frame.grid, detector, volume), volume.ndim
+    threads = Threads(1, min(budget.cores, MAX_THREADS))
+    affordable = budget.memory / 2 / CANDIDATE_BYTES / sum(threads)
+    even = results.headers["rows"].sum() / (1.5 * threads.computing)
+    most = np.clip(min(affordable, even), *BAND_ROWS)
+
+    def near(band: Box) -> Box:
+        # A block lists peaks up to a step and a half beyond its box.
+        return frame.steps_over(band.grown(margin)).grown(2)
+
+    def bands(box: Box, some: Results) -> Iterator[tuple[Box, Results]]:
+        some = some.meeting(near(box))
+        expected = some.expected_rows(frame.steps_over(box))
+        if expected <= most or box.size == 1:
+            yield from [(box, some)] * bool(some.headers["rows"].any())
+            return
+        axis = next(axis for axis, length in enumerate(box.shape) if length > 1)
+        for half in box.cut(axis):
+            yield from bands(half, some)
+
+    def gather(band: tuple[Box, Results]) -> np.ndarray:
+        wide = band[0].grown(margin)
+        # Positions can overhang the volume, and belong to the band at that face.
+        low = np.where(np.array(band[0].start) > 0, wide.start, -np.inf)
+        high = np.where(np.less(band[0].stop, volume.shape), wide.stop, np.inf)
+        return np.concatenate(
+            [
+                rows[((rows[:, 1:ndim] >= low[1:]) & (rows[:, 1:ndim] < high[1:])).all(axis=1)]
+                for rows in band[1].rows(low[0], high[0])
+            ]
+        )
+
+    def prune(band: tuple[Box, Results], rows: np.ndarray) -> np.ndarray:
+        positions, (score, radius, intensity, inside) = rows[:, :ndim], rows[:, ndim:].T
+        kept = prune_overlaps(positions * volume.known_voxel_size, radius, score, detector.overlap)
+        positions = np.clip(positions, 0, np.subtract(volume.shape, 1))
+        voxels = np.rint(positions).astype(np.int64)
+        chosen = np.flatnonzero(kept & (inside > 0) & band[0].covers(voxels.T))
+        chosen = chosen[np.argsort(np.ravel_multi_index(tuple(voxels[chosen].T), volume.shape))]
+        cells = np.zeros(len(chosen), row_type(ndim))
+        cells["positions"], cells["score"] = positions[chosen], score[chosen]
+        cells["radius_um"], cells["intensity"] = radius[chosen], intensity[chosen]
+        return cells
+
+    return run_blocks(bands(Box.whole(volume.shape), results), gather, prune, threads)
+
+
+def spooled(pieces: Iterable[np.ndarray], ndim: int, budget: Budget) -> np.ndarray:
+    """The pieces as one array. A large one maps a nameless file, and takes no memory until used."""
+    most, dtype = int(SPOOLED_ABOVE * budget.memory), row_type(ndim)
+    with tempfile.SpooledTemporaryFile(most, dir=str(budget.scratch or "") or None) as file:
+        size = sum(file.write(piece.tobytes()) for piece in pieces)
+        file.seek(0)
+        if size > most:
+            return np.memmap(file, dtype, "c")
+        return np.frombuffer(bytearray(file.read()), dtype)

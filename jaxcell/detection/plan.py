@@ -1,0 +1,196 @@
+"""Fit a search into a machine: the blocks' shape, how many run at once, and what is cached."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from jaxcell.blockwise import Budget, Layout, Threads
+from jaxcell.blockwise.budget import decoding_bytes
+from jaxcell.config import DetectorConfig
+from jaxcell.detection.frame import Frame
+from jaxcell.detection.sample import SLABS, tile_shape
+from jaxcell.geometry import Box, Grid, Shape, round_up
+from jaxcell.io import Volume
+from jaxcell.io.cache import Caching
+from jaxcell.nets import Network
+from jaxcell.peaks import gaussian_sigmas
+from jaxcell.peaks.profiles import ray_reach
+from jaxcell.peaks.scale_space import gaussian_reach
+
+# Measured, and checked by bench/whole_brain.py: Python, JAX and compiling, and CUDA's libraries.
+RUNTIME_BYTES = 750_000_000
+ACCELERATOR_RUNTIME_BYTES = 4_000_000_000
+# Working memory for each step of the grid: the DoG's buffers.
+DETECTOR_BYTES = 32
+# An accelerator takes each layer whole, where a CPU streams planes through it.
+ACCELERATOR_COPIES = 4
+# Larger blocks are no faster. A 2D block goes through each layer whole, and has to fit the cache.
+MAX_CPU_BLOCK_BYTES = 700_000_000
+MAX_CPU_2D_STEPS = 640**2
+MAX_ACCELERATOR_STEPS = {2: 2048**2, 3: 1 << 25}
+MAX_CPU_BLOCKS_AT_ONCE = 16
+CACHE_SHARE = 0.2
+# Up to this many blocks, smaller ones are tried for a closer fit to a mask.
+MAX_BLOCKS_TO_FIT = 2000
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`device_memory` is that of each accelerator, or None where the CPU computes."""
+
+    budget: Budget
+    devices: int
+    device_memory: int | None
+
+    @classmethod
+    def here(cls, budget: Budget) -> "Machine":
+        devices = jax.local_devices()
+        if jax.default_backend() == "cpu":
+            return cls(budget, len(devices), None)
+        return cls(budget, len(devices), min(d.memory_stats()["bytes_limit"] for d in devices))
+
+    @property
+    def runtime(self) -> int:
+        return ACCELERATOR_RUNTIME_BYTES if self.device_memory else RUNTIME_BYTES
+
+    def threads(self) -> dict[Threads, float]:
+        """The ways to share the machine between blocks, and about how fast each is."""
+        cores, devices = self.budget.cores, self.devices
+        if self.device_memory:
+            ways = [Threads(min(n * devices, cores), n * devices) for n in (1, 2, 3, 4)]
+            return {Threads(1, 1): 0.5} | {way: way.computing**0.5 for way in ways}
+        # XLA spreads a block over only a few cores, so blocks side by side do better.
+        most = min(cores, MAX_CPU_BLOCKS_AT_ONCE)
+        counts = {most, *(2**i for i in range(most.bit_length()))}
+        return {Threads(1 + n // 8, n): min(n + 0.5, cores) for n in sorted(counts)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`peak` is the memory that the process is expected to reach."""
+
+    layout: Layout
+    threads: Threads
+    caching: Caching | None
+    peak: int
+
+
+@dataclass(frozen=True)
+class _Work:
+    """What a block of the grid needs."""
+
+    volume: Volume
+    grid: Grid
+    network: Network | None
+    widest: DetectorConfig
+
+    @property
+    def voxel_bytes(self) -> int:
+        return self.volume.dtype.itemsize * math.prod(self.grid.binning)
+
+    @property
+    def computing_bytes(self) -> float:
+        network = self.network.working_bytes if self.network else 0
+        return self.voxel_bytes + DETECTOR_BYTES + network
+
+    def most_steps(self, machine: Machine, threads: Threads) -> float:
+        if machine.device_memory is None:
+            most = MAX_CPU_BLOCK_BYTES / self.computing_bytes
+            return min(most, MAX_CPU_2D_STEPS) if self.grid.ndim == 2 else most
+        room = 0.7 * machine.device_memory / math.ceil(threads.computing / machine.devices)
+        most = room / ACCELERATOR_COPIES / self.computing_bytes
+        return min(most, MAX_ACCELERATOR_STEPS[self.grid.ndim])
+
+    def layout(
+        self, steps: float, region: Box | None = None, chunks: Shape | None = None
+    ) -> Layout:
+        multiple = self.network.multiple if self.network else (1,) * self.grid.ndim
+        halo, shape = (
+            halo_of(self.grid, self.network, self.widest),
+            self.grid.covering(self.volume.shape),
+        )
+        layout = Layout.plan(shape, halo, multiple, int(steps), region, chunks)
+        # Up to a quarter more, so that small images of like shapes share a compilation.
+        common = round_up(layout.window, [1 << max(0, n.bit_length() - 3) for n in layout.window])
+        common = round_up(common, multiple)
+        fits = len(layout) == 1 and math.prod(common) <= steps
+        return replace(layout, window=common) if fits else layout
+
+
+def halo_of(grid: Grid, network: Network | None, widest: DetectorConfig) -> Shape:
+    # One step for the maximum filter, and one for the margin that `Scan.peaks` adds.
+    halo = np.add(gaussian_reach(gaussian_sigmas(widest.radii, grid.spacing)), 2)
+    rays = np.add(ray_reach(grid.diameter / 2, grid.spacing), 1)
+    return tuple(np.maximum(halo + (network.reach if network else 0), rays).tolist())
+
+
+def default_layout(volume: Volume, grid: Grid, network: Network, widest: DetectorConfig) -> Layout:
+    """For a volume that is on its grid already, one block at a time."""
+    work = _Work(volume, grid, network, widest)
+    return work.layout(work.most_steps(Machine.here(Budget.of()), Threads(1, 1)))
+
+
+def plan_search(
+    volume: Volume,
+    frame: Frame,
+    network: Network | None,
+    widest: DetectorConfig,
+    machine: Machine,
+    region: Box,
+    is_wanted: Callable[[Box], bool] | None,
+    max_steps: float,
+) -> Plan:
+    """The plan that is expected to be fastest. `is_wanted` says which boxes a mask leaves."""
+    work, budget = _Work(frame.view, frame.grid, network, widest), machine.budget
+    chunks = chunks_in_steps(volume, frame)
+
+    def step_bytes(threads: Threads) -> float:
+        # Reading may copy once more, and resampling holds three copies as floats.
+        reading: float = work.voxel_bytes
+        if (frame.factors != 1).any():
+            reading *= 4 * max(frame.factors.prod(), 1)
+        computing = work.voxel_bytes if machine.device_memory else work.computing_bytes
+        return (
+            threads.reading * reading
+            + sum(threads) * work.voxel_bytes
+            + threads.computing * computing
+        )
+
+    fixed = machine.runtime + decoding_bytes(volume)
+    least = math.prod(work.layout(1, region).window)
+    budget.require(fixed + least * step_bytes(Threads(1, 1)), volume.name)
+    room = (budget.memory - fixed) * (1 - CACHE_SHARE if chunks else 1)
+
+    options: list[tuple[Layout, Threads, float]] = []
+    for threads, speed in machine.threads().items():
+        steps = min(room / step_bytes(threads), work.most_steps(machine, threads), max_steps)
+        if room / step_bytes(threads) < least and options:
+            break
+        options.append((work.layout(steps, region, chunks), threads, speed))
+
+    layout, threads, _ = min(options, key=lambda o: len(o[0]) * math.prod(o[0].window) / o[2])
+    if is_wanted and len(layout) <= MAX_BLOCKS_TO_FIT:
+        smaller = (work.layout(math.prod(layout.window) / n, region, chunks) for n in (2, 4, 8))
+        layout = min(
+            [layout, *smaller],
+            key=lambda each: math.prod(each.window) * sum(is_wanted(b.write) for b in each),
+        )
+    at_once = Threads(*(min(n, len(layout)) for n in threads))
+    peak = machine.runtime + int(math.prod(layout.window) * step_bytes(at_once))
+    window = frame.unturned(Box.whole(round_up(layout.window * frame.voxels_per_step, 1))).shape
+    # The sample is read first, and its planes are kept for their turn.
+    ahead = SLABS * math.ceil(tile_shape(frame.grid)[0] * frame.voxels_per_step[0])
+    outer = frame.order[layout.outer]
+    caching = budget.caching(volume, window, outer, budget.memory - peak, ahead)
+    if caching:
+        peak += caching.decoders * decoding_bytes(volume) + caching.size * (not caching.on_disk)
+    return Plan(layout, threads, caching, peak)
+
+
+def chunks_in_steps(volume: Volume, frame: Frame) -> Shape | None:
+    return volume.chunks and round_up(
+        np.take(volume.chunks, frame.order) / frame.voxels_per_step, 1
+    )

@@ -1,0 +1,93 @@
+"""Detected cells as CSV or Parquet, with a JSON record beside the table."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcell.errors import InputError
+from jaxcell.io.outputs import atomic, check_writable, read_versioned
+from jaxcell.points import Cells, row_type
+
+TABLE_SUFFIXES = (".csv", ".parquet")
+RECORD_FORMAT = "jaxcell-cells"
+RECORD_VERSION = 1
+
+
+def record_path(table: Path) -> Path:
+    return table.with_suffix(".json")
+
+
+def read_record(table: Path) -> dict[str, Any]:
+    """What `detect` recorded beside a table, or nothing if the table is another program's."""
+    return read_versioned(record_path(table), RECORD_FORMAT, RECORD_VERSION) or {}
+
+
+def check_table_output(table: Path, inputs: list[Path], holds_labels: bool) -> None:
+    """`holds_labels` says that the table's name is that of the image's points file."""
+    check_writable(table, inputs)
+    if table.suffix.lower() not in TABLE_SUFFIXES or table.is_dir():
+        raise InputError(
+            f"Cannot write {table}: the output is a file whose name ends in .csv or .parquet."
+        )
+    ours = read_record(table)
+    if record_path(table).exists() and not ours:
+        raise InputError(f"Writing {table} would replace {record_path(table)}. Choose another -o.")
+    if ours and not ours.get("table", ".csv").lower().endswith(table.suffix.lower()):
+        other = table.with_name(ours.get("table", f"{table.stem}.csv"))
+        if other.exists():
+            raise InputError(
+                f"Writing {table} would replace the record of {other.name}. Choose another stem."
+            )
+    if (holds_labels or ours) and table.exists() and ours.get("sha256") != _digest(table):
+        raise InputError(
+            f"Writing {table} would replace points that were marked or corrected. "
+            "Choose another -o, or delete that file."
+        )
+
+
+@contextmanager
+def writing_cells(
+    path: Path, record: dict[str, Any], within: Path
+) -> Iterator[Callable[[np.ndarray], None]]:
+    """Gives a function that appends rows of `row_type`. `record` is saved as it is by the end."""
+    import pyarrow
+
+    def as_table(rows: np.ndarray) -> Any:
+        rows = rows.copy()
+        rows["positions"] = rows["positions"].round(3)
+        return pyarrow.table(Cells.of(rows, record["voxel_size"], record).columns)
+
+    schema = as_table(np.empty(0, row_type(len(record["shape"])))).schema
+    with atomic(path, within) as table, atomic(record_path(path), within) as beside:
+        with table.open("wb") as file:
+            with _writer(file, path, schema) as writer:
+                yield lambda rows: writer.write_table(as_table(rows))
+            file.flush()
+            os.fsync(file.fileno())
+        about = {"format": RECORD_FORMAT, "version": RECORD_VERSION}
+        content = about | record | {"table": path.name, "sha256": _digest(table)}
+        beside.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        # After a kill, an old table with the new record would pass for a corrected one.
+        path.resolve().unlink(missing_ok=True)
+
+
+def _writer(file: Any, path: Path, schema: Any) -> Any:
+    if path.suffix.lower() == ".parquet":
+        from pyarrow import parquet
+
+        return parquet.ParquetWriter(file, schema, use_dictionary=False)
+    from pyarrow import csv
+
+    file.write(f"{','.join(schema.names)}\n".encode())
+    return csv.CSVWriter(file, schema, write_options=csv.WriteOptions(include_header=False))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

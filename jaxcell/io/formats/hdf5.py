@@ -1,0 +1,105 @@
+"""Imaris and BigDataViewer files, and HDF5 files with one dataset."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+from jaxcell.errors import InputError, import_extra
+from jaxcell.geometry import Box
+from jaxcell.io.source import Source, calibrated, choose_level, from_array, stacked
+
+
+def open_hdf5(path: Path, level: int) -> Source:
+    """BigDataViewer's pair of files opens by either name."""
+    description = path.with_suffix(".xml") if path.suffix.lower() != ".xml" else path
+    xml = ElementTree.parse(description).getroot() if description.exists() else None
+    if xml is not None and path == description:
+        if (data := xml.findtext("SequenceDescription/ImageLoader/hdf5")) is None:
+            raise InputError(f"{path} names no HDF5 file. Name the image's own file or folder.")
+        path = path.parent / data
+    import_extra("hdf5plugin", "formats")  # registers LZ4, which Imaris may use
+    file = import_extra("h5py", "formats").File(path, "r", locking=False)
+    if "DataSetInfo" in file:
+        return _open_imaris(file, level, path)
+    if _numbered(file, "t") and _numbered(file, "s"):
+        return _open_bigdataviewer(file, xml, level, path)
+    found: list[Any] = []
+    file.visititems(lambda _, item: found.append(item) if getattr(item, "ndim", 0) > 1 else None)
+    if len(found) != 1:
+        raise InputError(
+            f"{path} holds {len(found)} images and is not Imaris's or BigDataViewer's. "
+            "In Python, pass the h5py dataset that you mean."
+        )
+    sizes = zip("xyz", found[0].attrs.get("element_size_um", [])[::-1], strict=False)
+    source = replace(from_array(found[0]), spacing=calibrated({a: (s, "um") for a, s in sizes}))
+    return choose_level([source], level, path)
+
+
+def _numbered(group: Any, prefix: str) -> list[str]:
+    names = [name for name in group if re.fullmatch(prefix + r"\d+", name)]
+    return sorted(names, key=lambda name: int(name.removeprefix(prefix)))
+
+
+def _text(item: Any, name: str) -> str:
+    """Imaris stores every attribute as an array of single characters."""
+    return np.asarray(item.attrs.get(name, b"")).astype("S").tobytes().decode().strip("\0")
+
+
+def _open_imaris(file: Any, level: int, path: Path) -> Source:
+    levels = _numbered(file["DataSet"], "ResolutionLevel ")
+    image = file["DataSetInfo/Image"]
+
+    def channels_at(name: str) -> list[list[Any]]:
+        group = file["DataSet"][name]
+        moments = [group[moment] for moment in _numbered(group, "TimePoint ")]
+        return [[moment[c] for c in _numbered(moment, "Channel ")] for moment in moments]
+
+    def shape_of(channel: Any) -> tuple[int, ...]:
+        """The dataset itself is padded to whole chunks."""
+        return tuple(int(_text(channel, f"ImageSize{axis}")) for axis in "ZYX")
+
+    channels = channels_at(choose_level(levels, level, path))
+    shape, unit = shape_of(channels[0][0]), _text(image, "Unit") or "um"
+    finest = dict(zip("zyx", shape_of(channels_at(levels[0])[0][0]), strict=True))
+    extents = {
+        axis: abs(float(_text(image, f"ExtMax{i}") or 0) - float(_text(image, f"ExtMin{i}") or 0))
+        for i, axis in enumerate("xyz")
+    }
+    spacing = calibrated({axis: (extents[axis] / finest[axis], unit) for axis in "zyx"})
+    like = replace(from_array(channels[0][0]["Data"], "zyx"), shape=shape, spacing=spacing)
+    like = like.coarser({axis: finest[axis] / n for axis, n in zip("zyx", shape, strict=True)})
+
+    def read(box: Box, t: int, c: int) -> np.ndarray:
+        return channels[t][c]["Data"][box.slices]
+
+    source = stacked(like, "tc", (len(channels), len(channels[0])), read)
+    return replace(source, levels=len(levels))
+
+
+def _open_bigdataviewer(file: Any, xml: Any, level: int, path: Path) -> Source:
+    """Each setup is a channel. Their registrations are not applied."""
+    moments, setups = _numbered(file, "t"), _numbered(file, "s")
+    resolutions = file[setups[0]]["resolutions"][:].tolist()
+    factors = dict(zip("xyz", choose_level(resolutions, level, path), strict=True))
+    datasets = [[file[f"{t}/{s}/{level}/cells"] for s in setups] for t in moments]
+    if len({dataset.shape for row in datasets for dataset in row}) > 1:
+        raise InputError(f"{path} holds views of different shapes. Fuse them into one first.")
+    like = from_array(datasets[0][0], "zyx")
+    # Java has no unsigned types, so only a file that says so holds signed values.
+    if like.dtype == np.int16 and _text(file[setups[0]], "dataType") != "int16":
+        like = replace(like, dtype=np.dtype(np.uint16))
+    if xml is not None and (size := xml.find(".//ViewSetup/voxelSize")) is not None:
+        lengths = zip("xyz", size.findtext("size").split(), strict=True)
+        like = replace(
+            like, spacing=calibrated({a: (n, size.findtext("unit")) for a, n in lengths})
+        )
+
+    def read(box: Box, t: int, c: int) -> np.ndarray:
+        return datasets[t][c][box.slices].view(like.dtype)
+
+    source = stacked(like.coarser(factors), "tc", (len(moments), len(setups)), read)
+    return replace(source, levels=len(resolutions))

@@ -1,0 +1,75 @@
+"""Voxels that follow each other in a file, plain or in one gzip stream."""
+
+import gzip
+import math
+import threading
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from jaxcell.geometry import Box, Shape
+from jaxcell.io.source import Source, truncated
+
+# Mapped pages count as the process's memory, so no map spans more than this.
+MAPPED_BYTES = 32 << 20
+
+
+def raw_reader(
+    path: Path, offset: int, shape: Shape, dtype: np.dtype
+) -> Callable[[Box], np.ndarray]:
+    if offset + math.prod(shape) * dtype.itemsize > path.stat().st_size:
+        raise truncated(path)
+
+    def fill(target: np.ndarray, start: int, axis: int, box: Box) -> None:
+        stride = math.prod(shape[axis + 1 :]) * dtype.itemsize
+        together = max(1, MAPPED_BYTES // stride)
+        for i in range(0, len(target), together):
+            part, first = target[i : i + together], start + (box.start[axis] + i) * stride
+            if stride > MAPPED_BYTES:
+                fill(part[0], first, axis + 1, box)
+            else:
+                mapped = np.memmap(path, dtype, "r", first, (len(part), *shape[axis + 1 :]))
+                part[...] = mapped[:, *box.slices[axis + 1 :]]
+
+    def read(box: Box) -> np.ndarray:
+        values = np.empty(box.shape, dtype.newbyteorder("="))
+        fill(values, offset, 0, box)
+        return values
+
+    return read
+
+
+def open_raw(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Source:
+    return Source(shape, dtype, raw_reader(path, offset, shape, dtype))
+
+
+def open_gzipped(path: Path, start: int, offset: int, shape: Shape, dtype: np.dtype) -> Source:
+    """The stream begins `start` bytes into the file, and the voxels `offset` bytes into that."""
+    file, lock = path.open("rb"), threading.Lock()
+    plane_bytes = math.prod(shape[-2:]) * dtype.itemsize
+    streams: list[gzip.GzipFile] = []
+
+    def plane(index: int) -> np.ndarray:
+        position = offset + index * plane_bytes
+        stream = streams.pop() if streams else None  # one that fails is not put back
+        if stream is None or stream.tell() > position:
+            file.seek(start)
+            stream = gzip.GzipFile(fileobj=file)
+        stream.seek(position)
+        values = np.frombuffer(stream.read(plane_bytes), dtype).reshape(shape[-2:])
+        streams.append(stream)
+        return values
+
+    def read(box: Box) -> np.ndarray:
+        indices = np.arange(math.prod(shape[:-2])).reshape(shape[:-2])[box.slices[:-2]]
+        values = np.empty((indices.size, *box.shape[-2:]), dtype)
+        with lock:
+            for target, index in zip(values, indices.ravel().tolist(), strict=True):
+                target[...] = plane(index)[box.slices[-2:]]
+        return values.reshape(box.shape)
+
+    weakref.finalize(read, file.close)
+    chunks = (*[1] * len(shape[:-2]), *shape[-2:])
+    return Source(shape, dtype, read, chunks=chunks, sequential=True)

@@ -1,0 +1,116 @@
+"""Where an image lies: on disk, on a web server or in a bucket."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import tensorstore
+
+from jaxcell.errors import InputError
+
+# TensorStore would otherwise try a dead server for a quarter of an hour.
+RETRIES = {"max_retries": 4, "initial_delay": "0.25s"}
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def is_url(value: object) -> bool:
+    return isinstance(value, str) and re.match(r"\w\w+://", value) is not None
+
+
+def without_secrets(text: str) -> str:
+    """Take passwords and signed queries out of the URLs in a text.
+
+    >>> without_secrets("https://me:secret@example.org/a.zarr?token=1 failed")
+    'https://example.org/a.zarr failed'
+    """
+    return re.sub(r"(\w+://)(?:[^/\s]*@)?([^\s?\"]*)(?:\?[^\s\"]*)?", r"\1\2", text)
+
+
+def name_of(image: Any) -> str:
+    return without_secrets(str(image)) if is_path(image) else "The array"
+
+
+def local_paths(*images: Any) -> list[Path]:
+    return [Path(image).resolve() for image in images if is_path(image) and not is_url(image)]
+
+
+def recorded_name(image: Any) -> str | None:
+    return name_of(*local_paths(image) or [image]) if is_path(image) else None
+
+
+def anchored(image: Any) -> Any:
+    """The same image for a process with another working directory."""
+    return (local_paths(image) or [image])[0]
+
+
+@cache
+def _context() -> tensorstore.Context:
+    names = (f"{driver}_request_retries" for driver in ("http", "s3", "gcs"))
+    return tensorstore.Context(dict.fromkeys(names, RETRIES))
+
+
+@dataclass(frozen=True)
+class Place:
+    """A path in one of TensorStore's key-value stores. `prefix` makes it a name for messages."""
+
+    store: dict[str, str]
+    path: PurePosixPath
+    prefix: str = ""
+
+    @classmethod
+    def of(cls, address: str | Path) -> "Place":
+        if not is_url(address):
+            return cls({"driver": "file"}, PurePosixPath(Path(address).resolve().as_posix()))
+        # Neuroglancer's links name the format first.
+        url = urlsplit(re.sub(r"^(precomputed|zarr\d?|n5)://", "", str(address)))
+        root, endpoint = url._replace(path="", fragment=""), os.environ.get("AWS_ENDPOINT_URL")
+        stores = {
+            **{
+                scheme: {"driver": "http", "base_url": root.geturl()}
+                for scheme in ("http", "https")
+            },
+            "s3": {"driver": "s3", "bucket": url.netloc}
+            | ({"endpoint": endpoint} if endpoint else {}),
+            "gs": {"driver": "gcs", "bucket": url.netloc},
+            "file": {"driver": "file"},
+        }
+        if url.scheme not in stores:
+            raise InputError(f"{name_of(address)} is not an http, https, s3 or gs address.")
+        return cls(stores[url.scheme], PurePosixPath(unquote(url.path)), name_of(root.geturl()))
+
+    def __truediv__(self, name: str) -> "Place":
+        return replace(self, path=self.path / name)
+
+    def __str__(self) -> str:
+        return f"{self.prefix}{self.path}"
+
+    @property
+    def parent(self) -> "Place":
+        return replace(self, path=self.path.parent)
+
+    def _folder(self) -> dict[str, str]:
+        path = str(self.path).rstrip("/") + "/"
+        return self.store | {"path": path.lstrip("/") if "bucket" in self.store else path}
+
+    def json(self) -> dict[str, Any]:
+        """The content of this file, or nothing if there is none."""
+        folder = tensorstore.KvStore.open(self.parent._folder(), context=_context()).result()
+        try:
+            return json.loads(folder.read(self.path.name).result().value or "{}")
+        except ValueError as error:
+            # A bucket that may not be listed gives this answer for a missing file.
+            if str(error).startswith("PERMISSION_DENIED"):
+                return {}
+            raise
+
+    def array(self, spec: dict[str, Any], **options: Any) -> tensorstore.TensorStore:
+        spec = spec | {"kvstore": self._folder()}
+        return tensorstore.open(spec, context=_context(), **options).result()
