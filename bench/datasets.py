@@ -1,6 +1,7 @@
 """The labelled sets that the benchmarks know. docs/benchmarks.md credits their sources."""
 
 import json
+import math
 import os
 import platform
 import subprocess
@@ -9,6 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
+import tifffile
 
 
 class DataSet(NamedTuple):
@@ -27,6 +31,26 @@ SETS = {
     "nissl-mouse": DataSet((0.46, 0.46), 7, 4),
     "nissl-rat": DataSet((0.346, 0.346), 10, 5),
 }
+
+
+def _first_image(folder, megavoxels):
+    """With the padding that mirrors it out to a volume half as deep as it is wide."""
+    image = tifffile.imread(min(p for p in folder.glob("*.tif") if "_labels" not in p.name))
+    depth = math.ceil((megavoxels * 1e6 / 4) ** (1 / 3))
+    shape = (depth, 2 * depth, 2 * depth)
+    return image, [(0, max(0, want - have)) for want, have in zip(shape, image.shape, strict=True)]
+
+
+def mirrored_volume(folder, megavoxels):
+    return np.pad(*_first_image(folder, megavoxels), "symmetric")
+
+
+def mirrored_planes(folder, megavoxels):
+    """With a little new noise, so that no codec gains from the repeats."""
+    (image, more), rng = _first_image(folder, megavoxels), np.random.default_rng(0)
+    for z in np.pad(np.arange(len(image)), more[0], "symmetric"):
+        plane = np.pad(image[z], more[1:], "symmetric").astype("u2")
+        yield plane + rng.integers(0, 4, plane.shape, "u1")
 
 
 def run(*words):

@@ -44,7 +44,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--labels", nargs="+", type=int, default=[25, 100])
+    parser.add_argument("--labels", nargs="+", default=["25", "100", "all"])
     parser.add_argument("--starts", nargs="+", default=["fine-tune", "scratch"])
     parser.add_argument("--minutes", type=float, default=1)
     args = parser.parse_args()
@@ -52,7 +52,11 @@ def main():
     for name in args.sets:
         for count in args.labels:
             with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as model:
-                label_boxes(args.data / name / "train", Path(data), count, SETS[name].voxel_size)
+                source = args.data / name / "train"
+                if count == "all":
+                    shutil.copytree(source, data, dirs_exist_ok=True)
+                else:
+                    label_boxes(source, Path(data), int(count), SETS[name].voxel_size)
                 for start in args.starts:
                     options = [*SETS[name].options, "--minutes", args.minutes, f"--{start}"]
                     command("train", data, "-o", model, *options)

@@ -14,10 +14,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
     parser.add_argument("--split", default="test")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     args = parser.parse_args()
     print(hardware())
-    for name, known in SETS.items():
-        folder = args.data / name / args.split
+    for name in args.sets:
+        known, folder = SETS[name], args.data / name / args.split
         f1, small, large = (
             f1_of(name, folder, "--diameter", known.diameter * error) for error in (1, 0.75, 1.25)
         )

@@ -20,8 +20,8 @@ def best_seconds(call, repeats):
     return min(seconds)
 
 
-def published_unet(volume, args):
-    """The forward pass of BCFind-v2's `unet` with 16 filters, in its faster memory layout."""
+def torch_unet():
+    """BCFind-v2's `unet` with 16 filters."""
     import torch
     from torch import nn
 
@@ -49,13 +49,44 @@ def published_unet(volume, args):
                 x = torch.cat([layer(x), skip], 1)
             return torch.sigmoid(self.head(x))
 
+    return UNet().eval()
+
+
+def published_unet(volume, args):
+    """The forward pass alone, in its faster memory layout."""
+    import torch
+
     tile = torch.from_numpy(volume[:64, :128, :128].copy())[None, None]
     seconds = []
     for layout in (torch.contiguous_format, torch.channels_last_3d):
-        net, x = UNet().eval().to(memory_format=layout), tile.to(memory_format=layout)
+        net, x = torch_unet().to(memory_format=layout), tile.to(memory_format=layout)
         with torch.inference_mode():
             seconds.append(best_seconds(lambda net=net, x=x: net(x), 4))
     return tile.numel() / min(seconds)
+
+
+def published_unet_on_gpu(volume, args):
+    """From host memory to a list of peaks, with a three-scale DoG in CuPy and no halo."""
+    import cupy
+    import torch
+    from cupyx.scipy import ndimage
+
+    torch.backends.cudnn.benchmark = True
+    tile = torch.from_numpy(volume[:128, :512, :512].copy())[None, None]
+    sigma = args.diameter / 2 / np.sqrt(3) / np.array(args.voxel_size)
+
+    def detect(net):
+        with torch.inference_mode():
+            centres = cupy.from_dlpack(net(tile.cuda())[0, 0].contiguous())
+        blurred = [ndimage.gaussian_filter(centres, sigma * 1.4**i) for i in range(-1, 3)]
+        response = -cupy.diff(cupy.stack(blurred), axis=0)
+        return cupy.argwhere(
+            (response == ndimage.maximum_filter(response, 3)) & (response > 0.05)
+        ).get()
+
+    layouts = (torch.contiguous_format, torch.channels_last_3d)
+    nets = (torch_unet().cuda().to(memory_format=layout) for layout in layouts)
+    return tile.numel() / min(best_seconds(lambda net=net: detect(net), 3) for net in nets)
 
 
 def blob_dog(volume, args):
@@ -86,7 +117,12 @@ def stardist(volume, args):
         return tile.size / best_seconds(lambda: model.predict_instances(tile, prob_thresh=0.999), 3)
 
 
-PEERS = {"unet": published_unet, "blob_dog": blob_dog, "stardist": stardist}
+PEERS = {
+    "unet": published_unet,
+    "unet_gpu": published_unet_on_gpu,
+    "blob_dog": blob_dog,
+    "stardist": stardist,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,15 +1,13 @@
 """The whole `jaxcell detect` command beside its peers, on a large volume of real texture."""
 
 import argparse
-import math
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import tensorstore
-import tifffile
-from datasets import SETS, command, hardware, run, verdict
+from datasets import SETS, command, hardware, mirrored_volume, run, verdict
 
 # How many times faster than each peer. "none" is `--model none` against blob_dog.
 TARGETS = {
@@ -18,15 +16,6 @@ TARGETS = {
 }
 BUNDLED_TARGET = 0.8
 PEER_BOX = np.s_[:128, :256, :256]
-
-
-def mirrored_volume(folder, megavoxels):
-    """The folder's first image, mirrored out to a volume half as deep as it is wide."""
-    image = tifffile.imread(min(p for p in folder.glob("*.tif") if "_labels" not in p.name))
-    depth = math.ceil((megavoxels * 1e6 / 4) ** (1 / 3))
-    shape = (depth, 2 * depth, 2 * depth)
-    more = [(0, max(0, want - have)) for want, have in zip(shape, image.shape, strict=True)]
-    return np.pad(image, more, "symmetric")
 
 
 def write_zarr(path, volume):

@@ -1,9 +1,7 @@
 """The `jaxcell` command. Each subcommand calls the public function of the same name."""
 
-import ctypes
 import json
 import logging
-import platform
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import jaxcell
+from jaxcell import heap
 from jaxcell.errors import InputError
 from jaxcell.progress import log
 
@@ -46,6 +45,7 @@ def _output(what: str) -> Any:
 
 @app.command()
 def detect(
+    context: typer.Context,
     image: Image,
     output: Annotated[Path, _output("A .csv or .parquet file; a folder for a folder of images.")],
     model: ModelName = None,
@@ -67,6 +67,11 @@ def detect(
 ) -> None:
     """Find the cells in an image. If it is stopped, the same command continues."""
     options = dict(locals())
+    if options.pop("context").obj:  # not in training, whose small buffers are slower on one heap
+        heap.keep_freed_memory()
+        from jaxcell.blockwise import Budget
+
+        heap.return_freed_memory_near(Budget.of(memory).memory)
     if options.pop("dry_run"):
         _show(jaxcell.dry_run(**options), as_json=False)
     else:
@@ -206,20 +211,10 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
 
 def run() -> None:
     """The entry point of a process that is all ours."""
-    if sys.argv[1:2] == ["detect"]:  # training's many small buffers are slower on one heap
-        _keep_freed_memory()
-    sys.exit(main())
+    sys.exit(main(owns_process=True))
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns each block's buffers to the kernel; getting them back is a third of a run."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting in {arena_max: 1, mmap_max: 0, trim_threshold: -1}.items():
-            ctypes.CDLL(None).mallopt(*setting)
-
-
-def main(args: list[str] | None = None) -> int:
+def main(args: list[str] | None = None, owns_process: bool = False) -> int:
     """Run the command and return its exit status: 2 for a user's mistake."""
     handler = logging.StreamHandler()
     log.addHandler(handler)
@@ -229,7 +224,8 @@ def main(args: list[str] | None = None) -> int:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     args = sys.argv[1:] if args is None else args
     try:
-        return app(args or ["--help"], prog_name="jaxcell", standalone_mode=False) or 0
+        options = {"prog_name": "jaxcell", "standalone_mode": False, "obj": owns_process}
+        return app(args or ["--help"], **options) or 0
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
     except typer.TyperException as error:

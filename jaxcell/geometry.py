@@ -1,5 +1,6 @@
 """Boxes, and the one place where sizes in µm become sizes in voxels."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -54,6 +55,11 @@ class Box:
     def within(self, other: "Box") -> "Box":
         """Counted from the start of `other`."""
         return Box(*(tuple(map(sub, end, other.start)) for end in (self.start, self.stop)))
+
+    def corners(self, tile: Shape) -> list[Shape]:
+        """The first voxel of each tile that the box meets, on a grid from 0."""
+        spans = zip(self.start, self.stop, tile, strict=True)
+        return list(itertools.product(*(range(a - a % n, b, n) for a, b, n in spans)))
 
     def cut(self, axis: int, share: float = 0.5) -> tuple["Box", "Box"]:
         """Two boxes, of which the first has this share of the length along `axis`."""

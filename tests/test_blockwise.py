@@ -86,6 +86,9 @@ def test_results_cover_what_their_boxes_fill(tmp_path_factory, shape, seed):
     results = Results([journal.path])
     for box in (random_box(shape, rng) for _ in range(20)):
         assert results.covers(box) == filled[box.slices].all()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("jaxcell.blockwise.journal.MAX_PIECES", 30)
+            assert results.covers(box) == filled[box.slices].all()
     layout = Layout.tiles(shape, (3,) * len(shape))
     left = [i for i, block in enumerate(layout) if not filled[block.write.slices].all()]
     assert results.unfinished(layout).tolist() == left

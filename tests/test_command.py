@@ -100,7 +100,9 @@ def writing(name, text):
 def writing_mask(value, size):
     metadata = {"axes": "ZYX", **{f"PhysicalSize{axis}": size for axis in "ZYX"}}
     mask = np.full((4, 4, 4), value, "u1")
-    return lambda folder: tifffile.imwrite(folder / "m.ome.tif", mask, metadata=metadata)
+    return lambda folder: tifffile.imwrite(
+        folder / "m.ome.tif", mask, photometric="minisblack", metadata=metadata
+    )
 
 
 DETECT, TRAIN = f"detect data/a.tif --model none {SIZES} -o", f"train data {SIZES} -o"

@@ -91,7 +91,7 @@ def in_blocks(image, model, max_steps):
 
 def test_blocks_never_change_the_answer(model, ndim):
     """So many cells that some lie on the blocks' faces, edges and corners."""
-    shape = {2: (701, 643), 3: (99, 175, 163)}[ndim]
+    shape = {2: (631, 603), 3: (99, 175, 163)}[ndim]
     image, centres = make_phantom(shape, VOXEL_SIZE[ndim], DIAMETER, 5000, seed=3)
     whole = in_blocks(image, model, 10**9)
     cut = in_blocks(image, model, 1)

@@ -8,6 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import files
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -75,6 +76,18 @@ def test_a_truncated_file_is_refused_on_opening(tmp_path, kind):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(InputError, match="truncated"):
         open_image(path)
+
+
+def test_an_hdf5_chunk_that_was_never_written_is_empty(tmp_path):
+    path, name = files.imaris(tmp_path / "a", ARRAY), "DataSet/ResolutionLevel 0/TimePoint 0"
+    with h5py.File(path, "r+") as file:
+        channel = file[name]["Channel 0"]
+        del channel["Data"]
+        data = channel.create_dataset(
+            "Data", (32, 96, 96), "u2", chunks=(16, 32, 32), compression=2
+        )
+        data[:16, :70, :84] = ARRAY[:16]
+    assert_holds(open_image(path), np.pad(ARRAY[:16], [(0, 3), (0, 0), (0, 0)]))
 
 
 def test_an_object_that_drops_axes_of_length_one():

@@ -11,6 +11,7 @@ from skimage.measure import block_reduce
 import jaxcell
 from jaxcell import peaks
 from jaxcell.geometry import Grid
+from jaxcell.peaks import scale_space
 from jaxcell.phantoms import scatter_cells
 
 
@@ -25,6 +26,16 @@ def test_dog_agrees_with_scipy(shape):
     sigmas = peaks.gaussian_sigmas([2, 3, 4.5], (2, 1, 0.7)[-len(shape) :])
     ours = jax.jit(peaks.difference_of_gaussians)(image, peaks.gaussian_taps(sigmas))
     np.testing.assert_allclose(ours, scipy_dog(image, sigmas), atol=1e-6)
+
+
+@pytest.mark.parametrize("blur", [scale_space.blur_by_products, scale_space.blur_by_shifts])
+@pytest.mark.parametrize("extent", [(2, 13, 17), (9, 20)])
+def test_each_devices_way_to_blur_agrees_with_scipy(blur, extent):
+    image = np.random.default_rng(0).normal(size=(6, 16, 20)[-len(extent) :]).astype("f4")
+    sigmas, inside = np.array([[1.2, 2.0, 0.7][-len(extent) :]]), tuple(map(slice, extent))
+    ours = jax.jit(blur)(image, [taps[0] for taps in peaks.gaussian_taps(sigmas)], np.array(extent))
+    expected = ndimage.gaussian_filter(image[inside], sigmas[0], truncate=3)
+    np.testing.assert_allclose(ours[inside], expected, atol=1e-6)
 
 
 def test_what_lies_beyond_the_extent_is_not_seen():

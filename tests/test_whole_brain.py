@@ -228,10 +228,23 @@ def test_a_full_disk_loses_nothing_finished(image, whole, small_blocks, tmp_path
             add(journal, *args)
 
     monkeypatch.setattr(Journal, "add", add_until_full)
-    with pytest.raises(InputError, match="No space left on device. Free some space"):
+    with pytest.raises(InputError, match=r"No space left on device\. Free some space"):
         jaxcell.detect(image, tmp_path / "a.csv", **BLOBS)
     assert finished_blocks(tmp_path / "a.csv") == 20
     monkeypatch.undo()  # and so the blocks change shape too
+    assert_same(jaxcell.detect(image, tmp_path / "a.csv", **BLOBS), whole)
+
+
+def test_a_record_that_is_damaged_meanwhile_gives_no_table(image, whole, tmp_path, monkeypatch):
+    add = Journal.add
+
+    def add_and_damage(journal, *args):
+        add(journal, *args)
+        journal.path.write_bytes(b"rot!" + journal.path.read_bytes()[4:])
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="was lost"):
+        patch.setattr(Journal, "add", add_and_damage)
+        jaxcell.detect(image, tmp_path / "a.csv", **BLOBS)
     assert_same(jaxcell.detect(image, tmp_path / "a.csv", **BLOBS), whole)
 
 

@@ -1,6 +1,7 @@
 """What finished blocks gave, in files that only grow. Each process writes its own."""
 
 import bisect
+import math
 import os
 import time
 import zlib
@@ -15,6 +16,8 @@ from jaxcell.geometry import Box
 from jaxcell.io.outputs import writing
 
 SECONDS_BETWEEN_SYNCS = 2.0
+# Boxes from many layouts cut each other into pieces, of which so many are looked at together.
+MAX_PIECES = 1 << 24
 # A 2D box has a z from 0 to 1. The checksum covers what follows it, up to the next header.
 HEADER = np.dtype(
     [
@@ -56,7 +59,8 @@ class Journal:
         ends = (0, *box.start)[-3:], (1, *box.stop)[-3:]
         header = np.array((0, part, *ends, result.top, *rows.shape, len(result.raster)), HEADER)
         body = header.tobytes()[4:] + rows.tobytes() + result.raster
-        with writing(self.path), self.path.open("ab") as file:
+        with writing(self.path), self.path.open("r+b") as file:  # fails if it has been deleted
+            file.seek(0, os.SEEK_END)
             file.write(zlib.crc32(body).to_bytes(4, "little") + body)
             if time.monotonic() > self.synced + SECONDS_BETWEEN_SYNCS:
                 file.flush()
@@ -91,11 +95,14 @@ class Results:
 
     def covers(self, box: Box) -> bool:
         """Whether the entries' boxes fill this one, whatever layouts they came from."""
-        starts, stops = self.meeting(box)._clipped(box)
+        near = self.meeting(box)
+        starts, stops = near._clipped(box)
         sizes = np.prod(stops - starts, axis=1)
         if sizes.sum() < box.size or sizes.max(initial=0) == box.size:
             return bool(sizes.sum() >= box.size)
         cuts = [np.unique(ends) for ends in np.vstack([starts, stops, box.start, box.stop]).T]
+        if math.prod(map(len, cuts)) > MAX_PIECES:
+            return all(map(near.covers, box.cut(int(np.argmax(list(map(len, cuts)))))))
         filled = np.zeros([len(along) - 1 for along in cuts], bool)
         for ends in np.stack([starts, stops], axis=2):
             spans = (along.searchsorted(pair) for along, pair in zip(cuts, ends, strict=True))

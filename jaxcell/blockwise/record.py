@@ -37,7 +37,6 @@ class RunRecord:
         self.folder, self.is_shared = folder, is_shared
         self.journal = Journal(folder / f"{uuid.uuid4().hex}.journal")
         self.settled: dict[str, Any] = {}
-        self.is_over = False
 
     @classmethod
     @contextmanager
@@ -76,7 +75,7 @@ class RunRecord:
             finally:
                 record._drop_if_empty()
                 held.close()
-                if record.is_over and not (folder / IDENTITY).exists():
+                if not (folder / IDENTITY).exists():
                     shutil.rmtree(folder, ignore_errors=True)
                     with suppress(OSError):
                         for parent in new_parents:
@@ -132,13 +131,11 @@ class RunRecord:
     def finishing(self) -> Iterator[bool]:
         """One process at a time. Gives false if another has ended the run meanwhile."""
         with FileLock(self.folder / "run.lock"):
-            self.is_over = self.is_shared and not (self.folder / IDENTITY).exists()
-            yield not self.is_over
+            yield not self.is_shared or (self.folder / IDENTITY).exists()
 
     def end(self) -> None:
         """What is left without its identity counts as rubbish, so a kill here does no harm."""
         (self.folder / IDENTITY).unlink(missing_ok=True)
-        self.is_over = True
 
 
 def _check_identity(folder: Path, identity: dict[str, Any]) -> None:

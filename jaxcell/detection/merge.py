@@ -1,7 +1,8 @@
 """From the blocks' candidates to cells, band by band, so that memory does not grow with them."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from jaxcell.config import DetectorConfig
 from jaxcell.detection.frame import Frame
 from jaxcell.geometry import Box, Grid, Shape, round_up
 from jaxcell.io import Volume
+from jaxcell.io.outputs import writing
 from jaxcell.peaks import prune_overlaps
 from jaxcell.peaks.overlap import pruning_reach
 from jaxcell.peaks.profiles import ray_offsets
@@ -18,7 +20,7 @@ from jaxcell.points import row_type
 # A candidate in packed tissue, with its tree and its pairs.
 CANDIDATE_BYTES = 1200
 BAND_ROWS = (50_000, 1_000_000)
-MAX_THREADS = 12
+MAX_THREADS = 16
 # The share of the budget above which the finished cells stay on disk.
 SPOOLED_ABOVE = 0.02
 
@@ -35,9 +37,10 @@ def merged_rows(
 ) -> Iterator[np.ndarray]:
     """Arrays of `row_type`, sorted by z, y and x of the nearest voxel."""
     margin, ndim = pruning_margin(frame.grid, detector, volume), volume.ndim
-    threads = Threads(1, min(budget.cores, MAX_THREADS))
+    cores = min(budget.cores, MAX_THREADS)
+    threads = Threads(1 + cores // 4, cores)
     affordable = budget.memory / 2 / CANDIDATE_BYTES / sum(threads)
-    even = results.headers["rows"].sum() / (1.5 * threads.computing)
+    even = results.headers["rows"].sum() / (2 * threads.computing)
     most = np.clip(min(affordable, even), *BAND_ROWS)
 
     def near(band: Box) -> Box:
@@ -83,10 +86,16 @@ def merged_rows(
 
 def spooled(pieces: Iterable[np.ndarray], ndim: int, budget: Budget) -> np.ndarray:
     """The pieces as one array. A large one maps a nameless file, and takes no memory until used."""
-    most, dtype = int(SPOOLED_ABOVE * budget.memory), row_type(ndim)
-    with tempfile.SpooledTemporaryFile(most, dir=str(budget.scratch or "") or None) as file:
-        size = sum(file.write(piece.tobytes()) for piece in pieces)
-        file.seek(0)
-        if size > most:
-            return np.memmap(file, dtype, "c")
-        return np.frombuffer(bytearray(file.read()), dtype)
+    pieces, dtype = iter(pieces), row_type(ndim)
+    held, size = [np.empty(0, np.uint8)], 0
+    for piece in pieces:
+        held.append(piece.view(np.uint8))
+        if (size := size + piece.nbytes) > SPOOLED_ABOVE * budget.memory:
+            with (
+                writing(budget.scratch or "scratch data"),
+                TemporaryFile(dir=budget.scratch) as file,
+            ):
+                for part in chain(held, pieces):
+                    file.write(part.view(np.uint8).data)
+                return np.memmap(file, dtype, "c")
+    return np.concatenate(held).view(dtype)

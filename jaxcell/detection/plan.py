@@ -23,14 +23,14 @@ from jaxcell.peaks.scale_space import gaussian_reach
 # Measured, and checked by bench/whole_brain.py: Python, JAX and compiling, and CUDA's libraries.
 RUNTIME_BYTES = 750_000_000
 ACCELERATOR_RUNTIME_BYTES = 4_000_000_000
-# Working memory for each step of the grid: the DoG's buffers.
-DETECTOR_BYTES = 32
+# Working memory for each step of the grid: the two maps, and after the network the DoG's buffers.
+MAP_BYTES, DETECTOR_BYTES = 8, 24
 # An accelerator takes each layer whole, where a CPU streams planes through it.
-ACCELERATOR_COPIES = 4
+ACCELERATOR_COPIES = 3
 # Larger blocks are no faster. A 2D block goes through each layer whole, and has to fit the cache.
-MAX_CPU_BLOCK_BYTES = 700_000_000
+MAX_CPU_BLOCK_BYTES = 900_000_000
 MAX_CPU_2D_STEPS = 640**2
-MAX_ACCELERATOR_STEPS = {2: 2048**2, 3: 1 << 25}
+MAX_ACCELERATOR_STEPS = {2: 2048**2, 3: 1 << 26}
 MAX_CPU_BLOCKS_AT_ONCE = 16
 CACHE_SHARE = 0.2
 # Up to this many blocks, smaller ones are tried for a closer fit to a mask.
@@ -60,7 +60,8 @@ class Machine:
         """The ways to share the machine between blocks, and about how fast each is."""
         cores, devices = self.budget.cores, self.devices
         if self.device_memory:
-            ways = [Threads(min(n * devices, cores), n * devices) for n in (1, 2, 3, 4)]
+            # Most of a block's time goes on the host, in copying it to the device.
+            ways = [Threads(min(n * devices, cores), n * devices) for n in (1, 2, 4, 8)]
             return {Threads(1, 1): 0.5} | {way: way.computing**0.5 for way in ways}
         # XLA spreads a block over only a few cores, so blocks side by side do better.
         most = min(cores, MAX_CPU_BLOCKS_AT_ONCE)
@@ -94,7 +95,7 @@ class _Work:
     @property
     def computing_bytes(self) -> float:
         network = self.network.working_bytes if self.network else 0
-        return self.voxel_bytes + DETECTOR_BYTES + network
+        return self.voxel_bytes + MAP_BYTES + max(DETECTOR_BYTES, network)
 
     def most_steps(self, machine: Machine, threads: Threads) -> float:
         if machine.device_memory is None:

@@ -98,10 +98,12 @@ class Search:
         for name in "source", "reader":
             vars(self).pop(name, None)
 
-    def blocks_left(self, done: Results) -> np.ndarray:
+    def blocks_left(self, done: Results) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of those to search, and of those that the mask leaves out."""
         layout = self.plan.layout
-        left = done.unfinished(layout)
-        return left[[self._is_wanted(layout[i].write) for i in left]] if self.mask else left
+        left = done.unfinished(layout) if self.own.size else np.arange(0)
+        wanted = np.array([self._is_wanted(layout[i].write) for i in left], bool)
+        return left[wanted], left[~wanted]
 
     def step(self, dark: bool, levels: Levels, keeps_map: bool = False) -> BlockStep:
         frame, detector = replace(self.reader), self._detector(levels)
@@ -139,7 +141,8 @@ class Search:
         done = done.of_part(self.part)
         if done.covers(self.own):
             return
-        layout, threads, left = self.plan.layout, self.plan.threads, self.blocks_left(done)
+        layout, threads = self.plan.layout, self.plan.threads
+        left, masked = self.blocks_left(done)
         if len(done):
             log.info(
                 "Continuing %s: %d of %d blocks are left", self.volume.name, len(left), len(layout)
@@ -154,7 +157,8 @@ class Search:
         for result in results:
             record.add(self.part, result)
             progress.advance()
-        record.add(self.part, Result(self.own))  # answers for what the mask left out
+        for index in masked:
+            record.add(self.part, Result(layout[index].write))
 
     def rows(self, done: Results, budget: Budget) -> Iterator[np.ndarray]:
         """The cells, in pieces and in their final order."""

@@ -43,8 +43,10 @@ def draw_maps(
     if network is None:
         return image, None
     inside = in_box(image.shape, [0] * image.ndim, extent)
-    logits: Any = network.apply(variables, _asinh(image / unit)[None], inside[None])
-    return image, jax.nn.sigmoid(logits[0])
+    dtype = network.prediction_type
+    variables, scaled = jax.tree.map(lambda x: x.astype(dtype), (variables, _asinh(image / unit)))
+    logits: Any = network.apply(variables, scaled[None], inside[None])
+    return image, jax.nn.sigmoid(logits[0].astype(jnp.float32))
 
 
 @jax.jit

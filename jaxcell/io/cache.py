@@ -1,6 +1,5 @@
 """Decoded chunks, kept in memory or on scratch disk for the blocks that share them."""
 
-import itertools
 import math
 import tempfile
 import threading
@@ -69,8 +68,7 @@ class ChunkCache:
 
     def __call__(self, box: Box) -> np.ndarray:
         values = np.empty(box.shape, self.volume.dtype)
-        spans = zip(box.start, box.stop, self.unit, strict=True)
-        corners = list(itertools.product(*(range(a - a % u, b, u) for a, b, u in spans)))
+        corners = box.corners(self.unit)
         decoders = 1 if self.volume.sequential else self.caching.decoders
         with self.lock, ThreadPoolExecutor(decoders) as pool:
             if self.shelf is None:

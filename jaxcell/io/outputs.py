@@ -53,7 +53,7 @@ def atomic(path: Path, within: Path | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:

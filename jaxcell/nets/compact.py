@@ -1,6 +1,7 @@
 """The default network: a small residual U-Net that works at about four steps to a cell."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from flax import linen as nn
@@ -14,6 +15,7 @@ from jaxcell.nets.convolution import (
     depth_to_space,
     every,
     in_3d,
+    on_cpu,
     plane_by_plane,
     space_to_depth,
 )
@@ -52,7 +54,12 @@ class CompactUNet(nn.Module):
     @property
     def working_bytes(self) -> float:
         """Roughly the memory that a prediction takes for each input voxel."""
-        return 3 * 4 * self.widths[0] / math.prod(self.stride)
+        return 5 * 4 * self.widths[0] / math.prod(self.stride)
+
+    @property
+    def prediction_type(self) -> Any:
+        """An accelerator's matrix units keep 10 bits either way, and halves are twice as fast."""
+        return jnp.float32 if on_cpu() else jnp.float16
 
     @nn.compact
     def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:

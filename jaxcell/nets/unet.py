@@ -1,5 +1,7 @@
 """The `unet` of BCFind-v2, the baseline."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
@@ -45,6 +47,11 @@ class PublishedUNet(nn.Module):
     def working_bytes(self) -> float:
         """Roughly the memory that a prediction takes for each input voxel."""
         return 12 * 4 * self.filters
+
+    @property
+    def prediction_type(self) -> Any:
+        """Batch norm's variances do not fit in halves."""
+        return jnp.float32
 
     @nn.compact
     def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:

@@ -1,5 +1,7 @@
 """Drop the weaker of two blobs that overlap."""
 
+from typing import Any
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -21,7 +23,7 @@ def overlap_fraction(distance: np.ndarray, a: np.ndarray, b: np.ndarray, ndim: i
     return (cap(small, to_chord) + cap(large, distance - to_chord)) / small**ndim
 
 
-def pruning_reach(radius: float, overlap: float) -> float:
+def pruning_reach(radius: Any, overlap: float) -> Any:
     """How far apart two blobs of up to this radius can be, for one to drop the other."""
     # Half of the smaller blob is inside the larger only once its centre is.
     return radius * max(1, 2 - 2 * overlap)
@@ -40,8 +42,11 @@ def prune_overlaps(
         return keep
     tree = KDTree(positions, balanced_tree=False, compact_nodes=False)
     i, j = tree.query_pairs(pruning_reach(radii.max(), overlap), output_type="ndarray").T
+    distance = np.sqrt(sum((along[j] - along[i]) ** 2 for along in positions.T.copy()))
+    near = distance < pruning_reach(np.maximum(radii[i], radii[j]), overlap)
+    i, j, distance = i[near], j[near], distance[near]
     apart = positions[j] - positions[i]
-    fraction = overlap_fraction(np.linalg.norm(apart, axis=1), radii[i], radii[j], apart.shape[1])
+    fraction = overlap_fraction(distance, radii[i], radii[j], positions.shape[1])
     i_sorts_first = apart[np.arange(len(apart)), np.argmax(apart != 0, axis=1)] >= 0
     i_wins = np.where(scores[i] == scores[j], i_sorts_first, scores[i] > scores[j])
     keep[np.where(i_wins, j, i)[fraction > overlap]] = False

@@ -51,8 +51,6 @@ def measure_profiles(
         along = jnp.maximum(jnp.minimum(along, 2 * extent[axis] - 1 - along), 0)
         index = index * length + along
     rays = image.ravel().at[index].get(mode="promise_in_bounds").reshape(-1, *offsets.shape[:2])
-    # Fused into each of the sums below, the gather takes ten seconds to compile for a GPU.
-    rays = lax.optimization_barrier(rays)
 
     shells = rays.mean(axis=2)
     core = shells[:, :1]

@@ -47,12 +47,24 @@ def _band(weights: Array, length: int, extent: Any) -> Array:
 
 
 def blur(image: Array, taps: tuple[Array, ...], extent: Any = None) -> Array:
-    """Filter a 2D or 3D image along each axis. It ends at `extent` and is mirrored there.
+    """Filter a 2D or 3D image along each axis. It ends at `extent` and is mirrored there."""
+    way = blur_by_products if jax.default_backend() == "cpu" else blur_by_shifts
+    return way(jnp.asarray(image), taps, image.shape if extent is None else extent)
 
-    Within a plane each filter is a banded matrix product, which XLA runs many times faster than
-    a one-channel convolution.
-    """
-    image, extent = jnp.asarray(image), image.shape if extent is None else extent
+
+def blur_by_shifts(image: Array, taps: tuple[Array, ...], extent: Any) -> Array:
+    """For an accelerator, where exact matrix products are slower and take seconds to compile."""
+    for axis, (length, weights) in enumerate(zip(image.shape, taps, strict=True)):
+        half = len(weights) // 2
+        index = mirrored(jnp.arange(-half, length + half), extent[axis])
+        padded = lax.optimization_barrier(jnp.take(image, index, axis, mode="clip"))
+        shifted = (lax.slice_in_dim(padded, i, i + length, axis=axis) for i in range(len(weights)))
+        image = reduce(jnp.add, (weights[i] * each for i, each in enumerate(shifted)))
+    return image
+
+
+def blur_by_products(image: Array, taps: tuple[Array, ...], extent: Any) -> Array:
+    """Within a plane each filter is a banded matrix, many times faster on a CPU than the rest."""
     rows, columns = (_band(taps[axis], image.shape[axis], extent[axis]) for axis in (-2, -1))
     product = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -68,9 +80,7 @@ def blur(image: Array, taps: tuple[Array, ...], extent: Any = None) -> Array:
 
     if image.ndim == 2:
         return within(image)
-    if jax.default_backend() == "cpu":
-        return lax.map(across, jnp.arange(len(image)))  # a plane stays in the cache
-    return jax.vmap(across)(jnp.arange(len(image)))
+    return lax.map(across, jnp.arange(len(image)))  # a plane stays in the cache
 
 
 def difference_of_gaussians(

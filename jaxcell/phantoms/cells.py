@@ -24,7 +24,7 @@ class Population(NamedTuple):
 def populate(canvas: Canvas, tissue: np.ndarray) -> Population:
     """A sparse field, clusters, a layer or packed tissue."""
     rng, ndim = canvas.rng, canvas.ndim
-    size = 0.5 * np.exp(rng.normal(0.1 if ndim == 2 else 0, 0.2 if ndim == 2 else 0.17))
+    size = 0.5 * np.exp(rng.normal(0.19, 0.23) if ndim == 2 else rng.normal(0, 0.17))
     tries = canvas.log_between(0.004, 0.1) if canvas.chance(0.25) else canvas.log_between(0.1, 2.5)
     crowding = np.float32(1)
     if canvas.chance(0.5):

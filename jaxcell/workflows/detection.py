@@ -15,6 +15,7 @@ from jaxcell.detection import Model
 from jaxcell.detection.merge import spooled
 from jaxcell.detection.model import BUNDLED
 from jaxcell.detection.search import Search
+from jaxcell.errors import InputError
 from jaxcell.io.cells import writing_cells
 from jaxcell.io.ome_zarr import Pyramid
 from jaxcell.io.outputs import atomic
@@ -65,7 +66,7 @@ def detect(
         searches, dark = prepare(request, machine_for(request, cluster), record)
         done = record.results()
         for search in searches.values():
-            if _is_in(search, request.share, request.is_folder):
+            if request.falls_to(request.share, search.part):
                 search.run(record, done, dark, bool(request.maps), cluster)
                 search.release()
         with record.finishing() as is_ours:
@@ -73,7 +74,7 @@ def detect(
                 log.info("Shard %s is done, and another has written %s", request.share, output)
                 return None
             done = record.results()
-            if shard is not None and not _is_complete(request, searches, done):
+            if not _is_complete(request, searches, done):
                 return None
             # Only now, so that an unreadable image leaves no folder that looks complete.
             with ExitStack() as maps:
@@ -88,10 +89,6 @@ def detect(
     return found if request.is_folder else found[""]
 
 
-def _is_in(search: Search, shard: Shard, is_folder: bool) -> bool:
-    return not is_folder or search.part % shard.total == shard.number - 1
-
-
 def _is_complete(request: Request, searches: dict[str, Search], done: Results) -> bool:
     """Whether every shard is in. If not, say which are missing."""
     total, missing = request.share.total, set()
@@ -102,9 +99,11 @@ def _is_complete(request: Request, searches: dict[str, Search], done: Results) -
             missing |= {
                 shard
                 for shard in shards
-                if _is_in(search, shard, request.is_folder)
+                if request.falls_to(shard, search.part)
                 and (request.is_folder or not own.covers(search.share(shard)))
             }
+    if missing and total == 1:
+        raise InputError(f"Part of {request.folder} was lost during the run. Run it again.")
     if missing:
         names = [f"{s} (or 0/{total})" if s.number == total else str(s) for s in sorted(missing)]
         more = len(names) - MAX_SHARDS_NAMED

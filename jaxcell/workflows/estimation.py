@@ -33,7 +33,11 @@ def dry_run(image: Any, output: str | Path | None = None, **options: Any) -> dic
     with connect(request.scheduler) as cluster, RunRecord.temporary() as record:
         searches = list(prepare(request, machine_for(request, cluster), record)[0].values())
     done = Results([]) if output is None else results_in(request.folder, request.identity)
-    left = [len(search.blocks_left(done.of_part(search.part))) for search in searches]
+    left = [
+        len(search.blocks_left(done.of_part(search.part))[0])
+        * request.falls_to(request.share, search.part)
+        for search in searches
+    ]
     largest = max(searches, key=lambda search: search.plan.peak)
     plan, machine = largest.plan, largest.machine
     steps = sum(n * math.prod(s.plan.layout.window) for n, s in zip(left, searches, strict=True))

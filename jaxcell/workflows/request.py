@@ -48,6 +48,7 @@ class Request:
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
+        vars(self).update({k: v.item() for k, v in vars(self).items() if isinstance(v, np.generic)})
         self.share = Shard() if self.shard is None else Shard.parse(self.shard)
         if self.shard is not None and self.output is None:
             raise InputError("Shards meet in their output. Give one.")
@@ -91,6 +92,10 @@ class Request:
         if place is None:
             return {}
         return {name: Path(place, name + suffix * self.is_folder) for name in self.images}
+
+    def falls_to(self, shard: Shard, part: int) -> bool:
+        """A single image is cut into shards. Those of a folder are dealt out whole."""
+        return not self.is_folder or part % shard.total == shard.number - 1
 
     @property
     def name(self) -> str:

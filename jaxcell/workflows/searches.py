@@ -90,7 +90,6 @@ def prepare(
 def _shared_out(
     request: Request, searches: dict[str, Search], masks: dict[str, Mask]
 ) -> dict[str, Search]:
-    """A single image is cut into shards. Those of a folder are dealt out whole."""
     shard = None if request.is_folder else request.share
     return {name: replace(s, mask=masks.get(name), shard=shard) for name, s in searches.items()}
 

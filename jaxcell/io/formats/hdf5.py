@@ -1,6 +1,7 @@
 """Imaris and BigDataViewer files, and HDF5 files with one dataset."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,31 @@ def open_hdf5(path: Path, level: int) -> Source:
     return choose_level([source], level, path)
 
 
+def _reader(dataset: Any) -> Callable[[Box], np.ndarray]:
+    """HDF5 inflates slowly, and under one lock for all threads, so that is done here."""
+    chunks, dtype = dataset.chunks, dataset.dtype
+    if dataset.compression != "gzip" or dataset.id.get_create_plist().get_nfilters() > 1:
+        return lambda box: dataset[box.slices]
+    from imagecodecs import deflate_decode
+
+    def read(box: Box) -> np.ndarray:
+        values = np.empty(box.shape, dtype)
+        for corner in box.corners(chunks):
+            own = Box.of(corner, np.add(corner, chunks))
+            part = own & box
+            try:
+                is_raw, stored = dataset.id.read_direct_chunk(corner)
+            except (OSError, RuntimeError):  # never written; or damaged, which HDF5 then says
+                values[part.within(box).slices] = dataset[part.slices]
+                continue
+            data = stored if is_raw else deflate_decode(stored, out=own.size * dtype.itemsize)
+            chunk = np.frombuffer(data, dtype).reshape(chunks)
+            values[part.within(box).slices] = chunk[part.within(own).slices]
+        return values
+
+    return read
+
+
 def _numbered(group: Any, prefix: str) -> list[str]:
     names = [name for name in group if re.fullmatch(prefix + r"\d+", name)]
     return sorted(names, key=lambda name: int(name.removeprefix(prefix)))
@@ -73,8 +99,10 @@ def _open_imaris(file: Any, level: int, path: Path) -> Source:
     like = replace(from_array(channels[0][0]["Data"], "zyx"), shape=shape, spacing=spacing)
     like = like.coarser({axis: finest[axis] / n for axis, n in zip("zyx", shape, strict=True)})
 
+    readers = [[_reader(channel["Data"]) for channel in moment] for moment in channels]
+
     def read(box: Box, t: int, c: int) -> np.ndarray:
-        return channels[t][c]["Data"][box.slices]
+        return readers[t][c](box)
 
     source = stacked(like, "tc", (len(channels), len(channels[0])), read)
     return replace(source, levels=len(levels))
@@ -98,8 +126,10 @@ def _open_bigdataviewer(file: Any, xml: Any, level: int, path: Path) -> Source:
             like, spacing=calibrated({a: (n, size.findtext("unit")) for a, n in lengths})
         )
 
+    readers = [list(map(_reader, moment)) for moment in datasets]
+
     def read(box: Box, t: int, c: int) -> np.ndarray:
-        return datasets[t][c][box.slices].view(like.dtype)
+        return readers[t][c](box).view(like.dtype)
 
     source = stacked(like.coarser(factors), "tc", (len(moments), len(setups)), read)
     return replace(source, levels=len(resolutions))

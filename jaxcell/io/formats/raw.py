@@ -1,14 +1,15 @@
 """Voxels that follow each other in a file, plain or in one gzip stream."""
 
-import gzip
 import math
 import threading
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from jaxcell.errors import import_extra
 from jaxcell.geometry import Box, Shape
 from jaxcell.io.source import Source, truncated
 
@@ -47,9 +48,10 @@ def open_raw(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Source:
 
 def open_gzipped(path: Path, start: int, offset: int, shape: Shape, dtype: np.dtype) -> Source:
     """The stream begins `start` bytes into the file, and the voxels `offset` bytes into that."""
+    gzip = import_extra("isal.igzip", "formats")  # twice as fast as zlib
     file, lock = path.open("rb"), threading.Lock()
     plane_bytes = math.prod(shape[-2:]) * dtype.itemsize
-    streams: list[gzip.GzipFile] = []
+    streams: list[Any] = []
 
     def plane(index: int) -> np.ndarray:
         position = offset + index * plane_bytes

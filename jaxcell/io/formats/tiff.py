@@ -1,6 +1,5 @@
 """TIFF stacks, read by strips and tiles so that no more is decoded than a box needs."""
 
-import itertools
 import math
 import os
 from dataclasses import replace
@@ -123,9 +122,7 @@ def _from_pages(pages: list[Any], shape: Shape, axes: str, tiff: Any, path: Path
         page, layer = divmod(plane, layers)
         (top, left), (bottom, right), (places, tables) = area.start, area.stop, stored[page]
         with open(files[page], "rb") as file:
-            for y, x in itertools.product(
-                range(top - top % rows, bottom, rows), range(left - left % columns, right, columns)
-            ):
+            for y, x in area.corners((rows, columns)):
                 index = (layer * down + y // rows) * across + x // columns
                 offset, count = places[index].tolist()
                 if count:

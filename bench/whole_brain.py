@@ -1,0 +1,116 @@
+"""Memory and time from 0.5 to 5 Gvoxels of plane files, under a mask, and for ten million cells.
+
+Each figure is that of a whole process under `--memory 2GB`. It needs 10 GB of disk, and Linux.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from datasets import SETS, hardware, mirrored_planes
+
+MEMORY = 2e9
+# The largest volume's peak and time per voxel, over the smallest's; and a 10% mask's time.
+FLAT, LINEAR, MASKED = 1.15, 1.15, 0.2
+MANY_CELLS = 10_000_000
+
+
+def detect(image, table, *options):
+    """Seconds, peak memory and cells."""
+    words = [sys.executable, "-m", "jaxcell", "detect", image, "-o", table, "--memory=2GB"]
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, [*words, *options])), stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"detect failed on {image}")
+    cells = json.loads(table.with_suffix(".json").read_text())["cells"]
+    return time.perf_counter() - start, 1024 * usage.ru_maxrss, cells
+
+
+def at_most(value, target):
+    return f"{value:.3g} (at most {target:g}: {'met' if value <= target else 'MISSED'})"
+
+
+def scaling(args, scratch):
+    options, runs = SETS[args.set].options, []
+    for gigavoxels in args.gigavoxels:
+        folder, voxels = Path(tempfile.mkdtemp(dir=scratch)), 0
+        planes = mirrored_planes(args.data / args.set / "test", 1000 * gigavoxels)
+        for z, plane in enumerate(planes):
+            tifffile.imwrite(
+                folder / f"z{z}.tif", plane, compression="zstd", compressionargs={"level": 1}
+            )
+            voxels += plane.size
+        seconds, peak, cells = detect(folder, scratch / "cells.csv", *options)
+        runs.append((seconds / voxels, peak))
+        print(
+            f"{voxels / 1e9:.2f} Gvoxels: {cells} cells in {seconds:.1f} s, "
+            f"{voxels / seconds / 1e6:.1f} Mvoxel/s; peak GB {at_most(peak / 1e9, MEMORY / 1e9)}",
+            flush=True,
+        )
+    (small_time, small_peak), (large_time, large_peak) = runs[0], runs[-1]
+    print(f"Peak, large over small: {at_most(large_peak / small_peak, FLAT)}")
+    print(f"Time per voxel, large over small: {at_most(large_time / small_time, LINEAR)}")
+
+    radius = np.sqrt(sum(axis**2 for axis in np.ogrid[-1:1:50j, -1:1:100j, -1:1:100j]))
+    tifffile.imwrite(scratch / "mask.tif", (radius < np.quantile(radius, 0.1)).astype("u1"))
+    masked = detect(folder, scratch / "cells.csv", "--mask", scratch / "mask.tif", *options)[0]
+    print(f"A ball of 10% as mask: {masked:.1f} s, a share of {at_most(masked / seconds, MASKED)}")
+
+
+def record_many_cells(scratch):
+    """A run of 12 Gvoxels whose blocks are all done, with random candidates as in packed tissue."""
+    import tensorstore
+
+    from jaxcell.blockwise import Result, RunRecord
+    from jaxcell.workflows.request import Request
+    from jaxcell.workflows.searches import machine_for, prepare
+
+    spec = {"driver": "zarr3", "kvstore": f"file://{scratch}/many.zarr/"}
+    array = tensorstore.open(spec, create=True, dtype="uint16", shape=(1000, 3500, 3500)).result()
+    rng, known = np.random.default_rng(0), SETS["nuclei-lightsheet"]
+    array[:20] = rng.integers(0, 9, 3500, "u2")
+    sizes = {"voxel_size": known.voxel_size, "diameter": known.diameter}
+    request = Request(scratch / "many.zarr", scratch / "many.csv", dark=False, **sizes)
+    with RunRecord.open(request.folder, request.identity) as record:
+        search = prepare(request, machine_for(request, None), record)[0][""]
+        for block in search.plan.layout:
+            box = search.frame.voxels_under(block.write)
+            count = round(1.15 * MANY_CELLS * box.size / array.size)
+            low, high = [*box.start, 0.4, 3, 100, 1], [*box.stop, 1, 6, 900, 1]
+            rows = rng.uniform(low, high, (count, 7)) - [0.5, 0.5, 0.5, 0, 0, 0, 0]
+            record.add(0, Result(block.write, rows[np.argsort(rows[:, 0])], 1))
+
+
+def merging(_, scratch):
+    # In a process of its own, because a child's peak starts at its parent's size.
+    code = f"import whole_brain as w; w.record_many_cells(w.Path({str(scratch)!r}))"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
+    options = "--bright", *SETS["nuclei-lightsheet"].options
+    seconds, peak, cells = detect(scratch / "many.zarr", scratch / "many.csv", *options)
+    print(f"Merging {cells} cells: {seconds:.1f} s; peak GB {at_most(peak / 1e9, MEMORY / 1e9)}")
+
+
+def main():
+    parts = {"scaling": scaling, "merging": merging}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds the sets")
+    parser.add_argument("--set", default="nuclei-lightsheet")
+    parser.add_argument("--gigavoxels", type=float, nargs="+", default=[0.5, 5])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    args = parser.parse_args()
+    print(hardware())
+    for part in args.parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[part](args, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Tune the C library's allocator, in a process that is all ours."""
+
+import ctypes
+import platform
+import threading
+import time
+
+SECONDS_BETWEEN_LOOKS = 0.01
+# More than the process can touch between two looks.
+HEADROOM_BYTES = 100_000_000
+
+
+def keep_freed_memory() -> None:
+    """glibc returns each block's buffers to the kernel; getting them back is a third of a run."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for setting in {arena_max: 1, mmap_max: 0, trim_threshold: -1}.items():
+            ctypes.CDLL(None).mallopt(*setting)
+
+
+def return_freed_memory_near(limit: int) -> None:
+    """Kept memory fragments, so that a block's buffer now and then lands on new pages."""
+    import psutil
+
+    def watch() -> None:
+        process, libc = psutil.Process(), ctypes.CDLL(None)
+        while True:
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+            if process.memory_info().rss > limit - HEADROOM_BYTES:
+                libc.malloc_trim(0)
+
+    if platform.libc_ver()[0] == "glibc":
+        threading.Thread(target=watch, daemon=True).start()
