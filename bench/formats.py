@@ -55,11 +55,14 @@ WRITERS = {
 }
 
 
-def rate_of(image, voxels, options):
-    jaxcell.dry_run(image, **options)  # compiles
-    start = time.perf_counter()
-    jaxcell.detect(image, **options)
-    return voxels / (time.perf_counter() - start) / 1e6
+def best_rates(path, volume, options):
+    """From the file and from memory, in turns. The first run compiles."""
+    seconds = []
+    for image in path, volume, path, volume, path:
+        start = time.perf_counter()
+        jaxcell.detect(image, **options)
+        seconds.append(time.perf_counter() - start)
+    return volume.size / 1e6 / min(seconds[2::2]), volume.size / 1e6 / min(seconds[1::2])
 
 
 def decoder_rate(folder):
@@ -75,23 +78,20 @@ def rates(args):
     known = SETS[args.set]
     options = {"voxel_size": known.voxel_size, "diameter": known.diameter, "dark": False}
     volume = np.stack(list(mirrored_planes(args.data / args.set / "test", args.megavoxels)))
-    rate_of(volume, volume.size, options)  # the heap grows
-    before = rate_of(volume, volume.size, options)
+    jaxcell.detect(volume, **options)
     for name in args.formats:
         with tempfile.TemporaryDirectory() as scratch:
             path = WRITERS[name](Path(scratch) / "a", volume)
-            os.sync()
-            rate, after = (rate_of(image, volume.size, options) for image in (path, volume))
-            allowed, limit = (before + after) / 2, ""
+            rate, in_memory = best_rates(path, volume, options)
+            allowed, limit = in_memory, ""
             if "JPEG" in name:  # the same cores decode and compute
                 limit = f", decoder {(decoder := decoder_rate(path)):.1f}"
-                allowed = 1 / (1 / allowed + 1 / decoder)
+                allowed = 1 / (1 / in_memory + 1 / decoder)
         print(
-            f"{name}: {rate:.1f} Mvoxel/s, in memory {(before + after) / 2:.1f}{limit}: "
+            f"{name}: {rate:.1f} Mvoxel/s, in memory {in_memory:.1f}{limit}: "
             f"{rate / allowed:.2f} ({verdict(rate / allowed, TARGET)})",
             flush=True,
         )
-        before = after
 
 
 def lossy(plane, ratio):
@@ -119,7 +119,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
     parser.add_argument("--set", default="nuclei-lightsheet", help="its texture and cell size")
-    parser.add_argument("--megavoxels", type=float, default=250)
+    parser.add_argument("--megavoxels", type=float, default=120)
     parser.add_argument("--formats", nargs="*", choices=WRITERS, default=list(WRITERS))
     args = parser.parse_args()
     print(hardware())

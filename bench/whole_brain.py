@@ -1,6 +1,6 @@
 """Memory and time from 0.5 to 5 Gvoxels of plane files, under a mask, and for ten million cells.
 
-Each figure is that of a whole process under `--memory 2GB`. It needs 10 GB of disk, and Linux.
+Each figure is that of a whole process under `--memory 2GB`. It needs 15 GB of disk, and Linux.
 """
 
 import argparse
@@ -22,16 +22,29 @@ FLAT, LINEAR, MASKED = 1.15, 1.15, 0.2
 MANY_CELLS = 10_000_000
 
 
-def detect(image, table, *options):
-    """Seconds, peak memory and cells."""
-    words = [sys.executable, "-m", "jaxcell", "detect", image, "-o", table, "--memory=2GB"]
+def measured(*words):
+    """Seconds and peak memory."""
+    words = [sys.executable, "-m", "jaxcell", *map(str, words), "--memory=2GB"]
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, [*words, *options])), stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    _, status, usage = os.wait4(subprocess.Popen(words, stderr=subprocess.DEVNULL).pid, 0)
     if status:
-        sys.exit(f"detect failed on {image}")
-    cells = json.loads(table.with_suffix(".json").read_text())["cells"]
-    return time.perf_counter() - start, 1024 * usage.ru_maxrss, cells
+        sys.exit(f"Failed: {' '.join(words)}")
+    return time.perf_counter() - start, 1024 * usage.ru_maxrss
+
+
+def detect(image, table, *options):
+    seconds, peak = measured("detect", image, "-o", table, *options)
+    return seconds, peak, json.loads(table.with_suffix(".json").read_text())["cells"]
+
+
+def write_planes(args, gigavoxels, scratch):
+    """The folder, and its number of voxels."""
+    folder, voxels = Path(tempfile.mkdtemp(dir=scratch)), 0
+    for z, plane in enumerate(mirrored_planes(args.data / args.set / "test", 1000 * gigavoxels)):
+        zstd = {"compression": "zstd", "compressionargs": {"level": 1}}
+        tifffile.imwrite(folder / f"z{z}.tif", plane, **zstd)
+        voxels += plane.size
+    return folder, voxels
 
 
 def at_most(value, target):
@@ -41,13 +54,7 @@ def at_most(value, target):
 def scaling(args, scratch):
     options, runs = SETS[args.set].options, []
     for gigavoxels in args.gigavoxels:
-        folder, voxels = Path(tempfile.mkdtemp(dir=scratch)), 0
-        planes = mirrored_planes(args.data / args.set / "test", 1000 * gigavoxels)
-        for z, plane in enumerate(planes):
-            tifffile.imwrite(
-                folder / f"z{z}.tif", plane, compression="zstd", compressionargs={"level": 1}
-            )
-            voxels += plane.size
+        folder, voxels = write_planes(args, gigavoxels, scratch)
         seconds, peak, cells = detect(folder, scratch / "cells.csv", *options)
         runs.append((seconds / voxels, peak))
         print(
@@ -59,10 +66,25 @@ def scaling(args, scratch):
     print(f"Peak, large over small: {at_most(large_peak / small_peak, FLAT)}")
     print(f"Time per voxel, large over small: {at_most(large_time / small_time, LINEAR)}")
 
-    radius = np.sqrt(sum(axis**2 for axis in np.ogrid[-1:1:50j, -1:1:100j, -1:1:100j]))
-    tifffile.imwrite(scratch / "mask.tif", (radius < np.quantile(radius, 0.1)).astype("u1"))
-    masked = detect(folder, scratch / "cells.csv", "--mask", scratch / "mask.tif", *options)[0]
-    print(f"A ball of 10% as mask: {masked:.1f} s, a share of {at_most(masked / seconds, MASKED)}")
+    offsets = np.abs(np.stack(np.mgrid[-1:1:50j, -1:1:100j, -1:1:100j]))
+    for name, distance in ("box", offsets.max(axis=0)), ("ball", np.linalg.norm(offsets, axis=0)):
+        tifffile.imwrite(
+            scratch / "mask.tif", (distance <= np.quantile(distance, 0.1)).astype("u1")
+        )
+        masked = detect(folder, scratch / "cells.csv", "--mask", scratch / "mask.tif", *options)[0]
+        print(f"A {name} of 10% as mask: {masked:.1f} s, {at_most(masked / seconds, MASKED)}")
+
+
+def converting(args, scratch):
+    for gigavoxels in args.gigavoxels:
+        folder, voxels = write_planes(args, gigavoxels, scratch)
+        seconds, peak = measured(
+            "convert", folder, f"{folder}.ome.zarr", *SETS[args.set].options[:2]
+        )
+        print(
+            f"Converting {voxels / 1e9:.2f} Gvoxels: {voxels / seconds / 1e6:.0f} Mvoxel/s; "
+            f"peak GB {at_most(peak / 1e9, MEMORY / 1e9)}"
+        )
 
 
 def record_many_cells(scratch):
@@ -99,7 +121,7 @@ def merging(_, scratch):
 
 
 def main():
-    parts = {"scaling": scaling, "merging": merging}
+    parts = {"scaling": scaling, "converting": converting, "merging": merging}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
     parser.add_argument("--set", default="nuclei-lightsheet")

@@ -1,9 +1,11 @@
 """Tune the C library's allocator, in a process that is all ours."""
 
 import ctypes
+import os
 import platform
 import threading
 import time
+from importlib.util import find_spec
 
 SECONDS_BETWEEN_LOOKS = 0.01
 # More than the process can touch between two looks.
@@ -12,7 +14,9 @@ HEADROOM_BYTES = 100_000_000
 
 def keep_freed_memory() -> None:
     """glibc returns each block's buffers to the kernel; getting them back is a third of a run."""
-    if platform.libc_ver()[0] == "glibc":
+    # An accelerator's buffers are its own, and one heap slows the many threads that compile for it.
+    has_accelerator = find_spec("jax_plugins") and os.environ.get("JAX_PLATFORMS") != "cpu"
+    if platform.libc_ver()[0] == "glibc" and not has_accelerator:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for setting in {arena_max: 1, mmap_max: 0, trim_threshold: -1}.items():
             ctypes.CDLL(None).mallopt(*setting)

@@ -48,9 +48,12 @@ class BlockProgress(Progress):
 
     def advance(self) -> None:
         self.done += 1
-        rate = self.done * self.voxels / max(time.monotonic() - self.start, 1e-9) / 1e6
+        if self.done == 1:  # compiling is over
+            self.start = self.last = time.monotonic()
+            return
+        rate = (self.done - 1) * self.voxels / max(time.monotonic() - self.start, 1e-9) / 1e6
         detail = f"block {self.done} of {self.blocks}  {rate:.1f} Mvoxel/s"
-        self.update(self.done / self.blocks, detail)
+        self.update((self.done - 1) / (self.blocks - 1), detail)
 
 
 def in_bytes(count: float) -> str:

@@ -3,7 +3,6 @@
 import gzip
 import json
 
-import imagecodecs
 import numpy as np
 import tensorstore
 import tifffile
@@ -27,6 +26,8 @@ def tiff_planes(path, array, **options):
 
 
 def jpeg2000_planes(path, array, **options):
+    import imagecodecs
+
     path.mkdir()
     for z, plane in enumerate(array):
         (path / f"{z:04}.jp2").write_bytes(imagecodecs.jpeg2k_encode(plane, **options))

@@ -78,6 +78,17 @@ def test_a_truncated_file_is_refused_on_opening(tmp_path, kind):
         open_image(path)
 
 
+@pytest.mark.parametrize("kind", ["OME-Zarr", "N5", "precomputed"])
+def test_a_store_that_vanishes_is_not_taken_for_empty(tmp_path, kind):
+    half_empty = ARRAY * (np.arange(84) < 32)
+    path = CALIBRATED[kind](tmp_path / "a", half_empty)
+    volume = open_image(path)
+    assert_holds(volume, half_empty)
+    path.rename(tmp_path / "unmounted")
+    with pytest.raises(InputError, match="is gone"):
+        volume.read(Box.whole((9, 9, 9)))
+
+
 def test_an_hdf5_chunk_that_was_never_written_is_empty(tmp_path):
     path, name = files.imaris(tmp_path / "a", ARRAY), "DataSet/ResolutionLevel 0/TimePoint 0"
     with h5py.File(path, "r+") as file:

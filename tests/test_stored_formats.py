@@ -30,3 +30,11 @@ def test_damaged_weights_are_named(tmp_path):
     max((p for p in folder.rglob("d/*")), key=lambda p: p.stat().st_size).write_bytes(b"")
     with pytest.raises(jaxcell.InputError, match="weights is missing or damaged"):
         jaxcell.load_model(folder)
+
+
+def test_a_version_1_run_continues(tmp_path):
+    """It holds the first of two shards."""
+    shutil.copytree(STORED / "run-v1", tmp_path / "cells.csv.run")
+    options = {"model": STORED / "model-v1", "voxel_size": 0.7, "shard": "2/2"}
+    cells = jaxcell.detect(STORED / "phantom.png", tmp_path / "cells.csv", **options)
+    assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 0.2).f1 == 1

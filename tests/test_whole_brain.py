@@ -15,7 +15,6 @@ from pathlib import Path
 import files
 import numpy as np
 import pytest
-import zarr
 from pyarrow import parquet
 from scenes import DIAMETER, VOXEL_SIZE, scene
 from scipy import ndimage
@@ -291,11 +290,13 @@ def test_shards_deal_out_a_folder_of_images(planes, tmp_path):
 
 
 def test_a_cluster_that_loses_a_worker(planes, whole, small_blocks, tmp_path, monkeypatch):
-    from distributed import Client, LocalCluster
-
+    dask = pytest.importorskip("distributed")
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
     options |= {"env": {"JAX_PLATFORMS": "cpu"}, "silence_logs": logging.CRITICAL}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    with (
+        dask.LocalCluster(n_workers=2, **options) as cluster,
+        dask.Client(cluster, set_as_default=False) as client,
+    ):
         victim, add, added = min(client.run(os.getpid).values()), Journal.add, []
 
         def add_then_kill(*args):
@@ -354,12 +355,21 @@ def test_the_probability_map_lies_on_the_cells_and_parquet_holds_the_table(tmp_p
     np.testing.assert_allclose(table["x"], cells.positions[:, 2], atol=1e-3)
     assert jaxcell.evaluate(tmp_path / "a.parquet", centres, 2).f1 == 1
 
-    group = zarr.open_group(tmp_path / "p.ome.zarr", mode="r")
+    group = pytest.importorskip("zarr").open_group(tmp_path / "p.ome.zarr", mode="r")
     scale, shift = group.attrs["ome"]["multiscales"][0]["datasets"][0]["coordinateTransformations"]
     peaks = ndimage.center_of_mass(group["0"][:], ndimage.label(group["0"][:] > 40)[0], [1, 2, 3])
     places = np.multiply(peaks, scale["scale"]) + shift["translation"]
     assert (np.abs(places - cells.positions_um) < 0.2 * np.array(scale["scale"])).all()
     assert json.loads((tmp_path / "a.json").read_text())["cells"] == 3
+
+
+def test_progress_gives_the_rate_and_the_time_left(image, small_blocks, monkeypatch, caplog):
+    monkeypatch.setattr("jaxcell.progress.SECONDS_BETWEEN_LINES", (0, 0))
+    with caplog.at_level(logging.INFO, "jaxcell"):
+        jaxcell.detect(image, **BLOBS)
+    assert re.search(
+        r"Detecting +5\d%  block \d+ of \d+  [\d.]+ Mvoxel/s  \d+ s left\n", caplog.text
+    )
 
 
 def test_a_dry_run_writes_nothing(planes, small_blocks, tmp_path):

@@ -2,12 +2,13 @@
 
 import pickle
 import threading
-import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -91,7 +92,14 @@ class Cluster:
         takes over half of the longest queue. Dask runs again what a dead worker had in hand.
         """
         client, name = self.client, f"jaxcell-{uuid.uuid4().hex}"
-        client.register_plugin(_Step(cloudpickle.dumps(step), at_once), name=name)
+        try:
+            pickled = cloudpickle.dumps(step)
+        except TypeError as error:
+            raise InputError(
+                f"The image cannot be sent to workers: {error}. Give its path."
+            ) from error
+        client.register_plugin(_Step(pickled, at_once), name=name)
+        finished = SimpleQueue[distributed.Future]()
         queues, running = {"": deque(indices)}, dict[distributed.Future, str]()
         try:
             while running or any(queues.values()):
@@ -102,11 +110,22 @@ class Cluster:
                             where = {"workers": [worker], "allow_other_workers": True}
                             task = client.submit(_run_block, name, int(queue.popleft()), **where)
                             running[task] = worker
-                for task in _finished(list(running)):
+                            task.add_done_callback(finished.put)
+                with suppress(Empty):
+                    task = finished.get(timeout=SECONDS_BETWEEN_LOOKS)
                     del running[task]
-                    yield _result_of(task)
+                    yield task.result()
+        except distributed.KilledWorker as error:
+            raise InputError(
+                "Several workers died on the same block, probably for lack of memory. "
+                "Run again with a lower --memory: finished blocks are kept."
+            ) from error
+        except (OSError, CancelledError) as error:
+            raise InputError(
+                "The scheduler was lost. Run again: finished blocks are kept."
+            ) from error
         finally:
-            with suppress(OSError):
+            with suppress(Exception):  # the cluster may be gone
                 client.cancel(list(running))
                 client.unregister_worker_plugin(name)
 
@@ -117,22 +136,3 @@ def _queue_of(worker: str, queues: dict[str, deque[int]], alive: Any) -> deque[i
         count = (len(queues[owner]) + 1) // 2 if owner in alive else len(queues[owner])
         queues[worker] = deque(reversed([queues[owner].pop() for _ in range(count)]))
     return queues[worker]
-
-
-def _finished(tasks: list[distributed.Future]) -> list[distributed.Future]:
-    if not tasks:
-        time.sleep(SECONDS_BETWEEN_LOOKS)
-        return []
-    with suppress(TimeoutError):
-        distributed.wait(tasks, SECONDS_BETWEEN_LOOKS, "FIRST_COMPLETED")
-    return [task for task in tasks if task.done()]
-
-
-def _result_of(task: distributed.Future) -> Any:
-    try:
-        return task.result()
-    except distributed.KilledWorker as error:
-        raise InputError(
-            "Several workers died on the same block, probably for lack of memory. "
-            "Run again with a lower --memory: finished blocks are kept."
-        ) from error

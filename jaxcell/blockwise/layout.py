@@ -96,7 +96,7 @@ class Layout:
     def __len__(self) -> int:
         return math.prod(map(len, self._spans))
 
-    def __getitem__(self, index: int) -> Block:
+    def __getitem__(self, index: int | np.integer) -> Block:
         spans = {}
         for axis in sorted(range(len(self.shape)), key=lambda a: (a == self.outer, -a)):
             index, place = divmod(int(index), len(self._spans[axis]))

@@ -22,7 +22,7 @@ from jaxcell.peaks.scale_space import gaussian_reach
 
 # Measured, and checked by bench/whole_brain.py: Python, JAX and compiling, and CUDA's libraries.
 RUNTIME_BYTES = 750_000_000
-ACCELERATOR_RUNTIME_BYTES = 4_000_000_000
+ACCELERATOR_RUNTIME_BYTES = 2_500_000_000
 # Working memory for each step of the grid: the two maps, and after the network the DoG's buffers.
 MAP_BYTES, DETECTOR_BYTES = 8, 24
 # An accelerator takes each layer whole, where a CPU streams planes through it.

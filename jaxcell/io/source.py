@@ -1,6 +1,9 @@
 """An image as its file stores it, before axes and channels are sorted out."""
 
+import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -11,6 +14,8 @@ from jaxcell.geometry import Box, Lengths, Shape
 
 Level = TypeVar("Level")
 
+# Larger chunks of an array are sliced as needed, and not taken whole.
+MAX_ARRAY_CHUNK = 1 << 26
 MICROMETRES = {
     **dict.fromkeys(["µm", "μm", "um", "\\u00b5m", "micron", "microns", "micrometer"], 1.0),
     **dict.fromkeys(["nm", "nanometer"], 1e-3),
@@ -66,12 +71,17 @@ class Source:
 
 def from_array(array: Any, axes: str | None = None) -> Source:
     """Any object with `shape`, `dtype` and slicing. Zarr, HDF5 and dask arrays have chunks."""
-
-    def read(box: Box) -> np.ndarray:
-        return np.asarray(array[box.slices]).reshape(box.shape)  # some readers drop axes of 1
-
     chunks = getattr(array, "chunks", None)
     sizes = tuple(int(np.max(sizes)) for sizes in chunks) if isinstance(chunks, tuple) else None
+    # An object of an unknown kind may have one file position for all threads.
+    lock = nullcontext() if sizes or isinstance(array, np.ndarray) else threading.Lock()
+
+    def read(box: Box) -> np.ndarray:
+        with lock:
+            return np.asarray(array[box.slices]).reshape(box.shape)  # some drop axes of 1
+
+    if sizes and math.prod(sizes) > MAX_ARRAY_CHUNK:
+        sizes = None
     return Source(tuple(map(int, array.shape)), np.dtype(array.dtype), read, axes, chunks=sizes)
 
 

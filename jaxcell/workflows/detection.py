@@ -21,7 +21,7 @@ from jaxcell.io.ome_zarr import Pyramid
 from jaxcell.io.outputs import atomic
 from jaxcell.io.places import recorded_name
 from jaxcell.points import Cells
-from jaxcell.progress import Stopwatch, log
+from jaxcell.progress import Progress, Stopwatch, log
 from jaxcell.workflows.request import Request
 from jaxcell.workflows.searches import connect, machine_for, prepare
 
@@ -64,11 +64,12 @@ def detect(
         opening = RunRecord.open(request.folder, request.identity, request.share)
     with connect(scheduler) as cluster, opening as record:
         searches, dark = prepare(request, machine_for(request, cluster), record)
-        done = record.results()
+        done, progress = record.results(), Progress("Folder")
         for search in searches.values():
             if request.falls_to(request.share, search.part):
                 search.run(record, done, dark, bool(request.maps), cluster)
                 search.release()
+            progress.update((search.part + 1) / len(searches), search.volume.name)
         with record.finishing() as is_ours:
             if not is_ours:
                 log.info("Shard %s is done, and another has written %s", request.share, output)
@@ -131,7 +132,9 @@ def _cells(
             write = writing.enter_context(writing_cells(request.tables[name], facts, record.folder))
 
         def pieces() -> Iterator[np.ndarray]:
+            progress = Progress("Merging")
             for rows in search.rows(done, request.budget):
+                progress.update(rows["positions"][:, 0].max(initial=0) / volume.shape[0])
                 if write:
                     write(rows)
                 yield rows

@@ -12,19 +12,32 @@ from jaxcell.io.places import Place
 from jaxcell.io.source import Source, calibrated, choose_level
 
 AXIS_WORDS = {"channel": "c", "channels": "c", "time": "t"}
+DESCRIPTIONS = {
+    "zarr": ".zarray",
+    "zarr2": ".zarray",
+    "zarr3": "zarr.json",
+    "n5": "attributes.json",
+    "neuroglancer_precomputed": "info",
+}
 # Channels with these labels are the colours of one picture.
 COLOURS = {"red": "FF0000", "green": "00FF00", "blue": "0000FF"}
 
 
-def from_store(store: tensorstore.TensorStore, names: list[str]) -> Source:
-    store = store.translate_to[0]
+def from_store(store: Any, names: list[str]) -> Source:
+    store, fill = store.translate_to[0], 0 if store.fill_value is None else store.fill_value
+    description = DESCRIPTIONS[store.spec().to_json()["driver"]]
 
     def read(box: Box) -> np.ndarray:
-        return store[box.slices].read().result()
+        values = store[box.slices].read().result()
+        # A missing chunk is an empty one, and a drive that has gone would pass for those.
+        may_be_missing = values.flat[0] == fill or values.flat[-1] == fill
+        if may_be_missing and not store.kvstore.read(description).result().value:
+            raise OSError(f"its {description} is gone")
+        return values
 
     letters = [AXIS_WORDS.get(name.lower(), name.lower()) for name in names]
     axes = "".join(letters) if set(letters) <= set("zyxct") else None
-    chunks: Any = store.chunk_layout.read_chunk.shape
+    chunks = store.chunk_layout.read_chunk.shape
     return Source(store.shape, store.dtype.numpy_dtype, read, axes, chunks=chunks)
 
 
