@@ -1,6 +1,7 @@
 """The rate of `detect` from each format beside that from memory, and what lossy JPEG-2000 costs.
 
-Files are written by the tests' writers and read from the page cache. Compiling is left out.
+Files are written by the tests' writers and read from the page cache. Each rate is the best
+of three, without compiling.
 """
 
 import argparse
@@ -55,14 +56,10 @@ WRITERS = {
 }
 
 
-def best_rates(path, volume, options):
-    """From the file and from memory, in turns. The first run compiles."""
-    seconds = []
-    for image in path, volume, path, volume, path:
-        start = time.perf_counter()
-        jaxcell.detect(image, **options)
-        seconds.append(time.perf_counter() - start)
-    return volume.size / 1e6 / min(seconds[2::2]), volume.size / 1e6 / min(seconds[1::2])
+def rate_of(image, voxels, options):
+    start = time.perf_counter()
+    jaxcell.detect(image, **options)
+    return voxels / 1e6 / (time.perf_counter() - start)
 
 
 def decoder_rate(folder):
@@ -78,11 +75,13 @@ def rates(args):
     known = SETS[args.set]
     options = {"voxel_size": known.voxel_size, "diameter": known.diameter, "dark": False}
     volume = np.stack(list(mirrored_planes(args.data / args.set / "test", args.megavoxels)))
-    jaxcell.detect(volume, **options)
+    from_memory = [rate_of(volume, volume.size, options) for _ in range(3)]
     for name in args.formats:
         with tempfile.TemporaryDirectory() as scratch:
             path = WRITERS[name](Path(scratch) / "a", volume)
-            rate, in_memory = best_rates(path, volume, options)
+            rate = max(rate_of(path, volume.size, options) for _ in range(4))  # the first compiles
+            from_memory.append(rate_of(volume, volume.size, options))
+            in_memory = max(from_memory[-3:])
             allowed, limit = in_memory, ""
             if "JPEG" in name:  # the same cores decode and compute
                 limit = f", decoder {(decoder := decoder_rate(path)):.1f}"

@@ -5,6 +5,7 @@ import logging
 import math
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from scenes import DIAMETER, VOXEL_SIZE, detect, errors, farthest, scene
@@ -98,7 +99,9 @@ def test_blocks_never_change_the_answer(model, ndim):
     assert whole.record["blocks"] == 1 < cut.record["blocks"]
     assert len(cut) == len(whole) > 0.7 * len(centres)
     for name, column in whole.columns.items():
-        np.testing.assert_allclose(cut.columns[name], column, rtol=1e-3, atol=2e-3, err_msg=name)
+        # In halves two voxels can tie, and a cell is then measured from either.
+        ties = 0.002 * (jax.default_backend() != "cpu" and name in ("radius_um", "intensity"))
+        assert np.mean(~np.isclose(cut.columns[name], column, rtol=1e-3, atol=2e-3)) <= ties, name
 
 
 def test_a_saturated_cell_is_one_point(model, ndim):
@@ -180,7 +183,8 @@ def test_gain_offset_and_polarity_do_not_matter(model, ndim):
     np.testing.assert_allclose(cells.intensity, 5000 - plain.intensity, rtol=1e-4)
 
 
-def test_the_volume_is_never_read_whole(models):
+def test_the_volume_is_never_read_whole(models, monkeypatch):
+    monkeypatch.setattr("jaxcell.detection.plan.MAX_ACCELERATOR_STEPS", {2: 640**2})
     image, largest = scene((1500, 1500), []), []
     plane = jaxcell.open_image(np.tile(image, (2, 2)), VOXEL_SIZE[2])
 

@@ -29,7 +29,13 @@ def network(request):
 
 def predictor(network):
     variables = jax.jit(nets.init_variables, static_argnums=0)(network, 0)
-    return jax.jit(lambda image, inside=None: network.apply(variables, image[None], inside)[0])
+
+    @jax.jit
+    def predict(image, inside=None):
+        with jax.default_matmul_precision("highest"):
+            return network.apply(variables, image[None], inside)[0]
+
+    return predict
 
 
 def test_convolution_agrees_with_scipy():

@@ -21,6 +21,7 @@ from scipy import ndimage
 
 import jaxcell
 from jaxcell import InputError
+from jaxcell.blockwise import Budget
 from jaxcell.blockwise.journal import Journal, Results
 from jaxcell.detection import merge, plan
 from jaxcell.detection.scan import Scan
@@ -105,6 +106,7 @@ def test_the_least_budget_that_a_refusal_names_gives_the_same_cells(planes, whol
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_peak_memory_is_under_the_budget_with_a_volume_larger_than_it():
+    budget = plan.Machine(Budget.of(), 1, None).runtime + 350_000_000
     code = f"""
 import numpy as np, jaxcell
 from jaxcell.phantoms import make_phantom
@@ -114,13 +116,13 @@ class Tiled:  # far faster to read than to search
     def __getitem__(self, box):
         z, y, x = (np.arange(s.start, s.stop) % n for s, n in zip(box, tile.shape))
         return tile[:, y].take(x, 2)[z]
-cells = jaxcell.detect(Tiled(), voxel_size=(2, 0.4, 0.4), diameter={DIAMETER}, memory="1.1GB")
+cells = jaxcell.detect(Tiled(), voxel_size=(2, 0.4, 0.4), diameter={DIAMETER}, memory={budget})
 print(len(cells), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     out = subprocess.run([sys.executable, "-c", code], env=ON_CPU, capture_output=True, check=True)
     cells, kibibytes = map(int, out.stdout.split())
     assert cells > 8000
-    assert 1024 * kibibytes < 1.1e9
+    assert 1024 * kibibytes < budget
 
 
 def test_merging_in_small_bands_and_on_disk_changes_nothing(

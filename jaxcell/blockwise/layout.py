@@ -52,11 +52,13 @@ class Layout:
         max_voxels: int,
         region: Box | None = None,
         chunks: Shape | None = None,
+        at_once: int = 1,
     ) -> "Layout":
         """The layout with about the least work, with windows of at most `max_voxels`.
 
         Where the halo leaves no such window, the smallest workable one is taken. Where storage
-        has `chunks`, windows that cut through fewer of them count as less work.
+        has `chunks`, windows that cut through fewer of them count as less work. So do
+        those that leave none of the `at_once` threads idle at the end.
         """
         # Blocks lie a window less two halos apart, so twice the halo must be a multiple.
         halo = round_up(halo, [m if m % 2 else m // 2 for m in multiple])
@@ -72,7 +74,7 @@ class Layout:
         volume, blocks = math.prod(np.ix_(*sizes)), math.prod(np.ix_(*counts))
         # Chunks much wider than a window are kept for the next, so only a few times over counts.
         decoded = np.minimum(math.prod(np.ix_(*touched)), 3 * volume)
-        work = blocks * (volume + DECODING_WEIGHT * decoded)
+        work = np.ceil(blocks / at_once) * (volume + DECODING_WEIGHT * decoded)
         cost = np.where(volume <= max(max_voxels, np.min(volume)), work, np.inf)
         best = np.unravel_index(np.argmin(cost), cost.shape)
         window = tuple(int(along[i]) for along, i in zip(sizes, best, strict=True))

@@ -21,7 +21,7 @@ from jaxcell.peaks.profiles import ray_reach
 from jaxcell.peaks.scale_space import gaussian_reach
 
 # Measured, and checked by bench/whole_brain.py: Python, JAX and compiling, and CUDA's libraries.
-RUNTIME_BYTES = 750_000_000
+RUNTIME_BYTES, BYTES_PER_CORE = 710_000_000, 20_000_000
 ACCELERATOR_RUNTIME_BYTES = 2_500_000_000
 # Working memory for each step of the grid: the two maps, and after the network the DoG's buffers.
 MAP_BYTES, DETECTOR_BYTES = 8, 24
@@ -54,7 +54,9 @@ class Machine:
 
     @property
     def runtime(self) -> int:
-        return ACCELERATOR_RUNTIME_BYTES if self.device_memory else RUNTIME_BYTES
+        if self.device_memory:
+            return ACCELERATOR_RUNTIME_BYTES
+        return RUNTIME_BYTES + BYTES_PER_CORE * min(self.budget.cores, 2 * MAX_CPU_BLOCKS_AT_ONCE)
 
     def threads(self) -> dict[Threads, float]:
         """The ways to share the machine between blocks, and about how fast each is."""
@@ -106,14 +108,14 @@ class _Work:
         return min(most, MAX_ACCELERATOR_STEPS[self.grid.ndim])
 
     def layout(
-        self, steps: float, region: Box | None = None, chunks: Shape | None = None
+        self, steps: float, region: Box | None = None, chunks: Shape | None = None, at_once: int = 1
     ) -> Layout:
         multiple = self.network.multiple if self.network else (1,) * self.grid.ndim
         halo, shape = (
             halo_of(self.grid, self.network, self.widest),
             self.grid.covering(self.volume.shape),
         )
-        layout = Layout.plan(shape, halo, multiple, int(steps), region, chunks)
+        layout = Layout.plan(shape, halo, multiple, int(steps), region, chunks, at_once)
         # Up to a quarter more, so that small images of like shapes share a compilation.
         common = round_up(layout.window, [1 << max(0, n.bit_length() - 3) for n in layout.window])
         common = round_up(common, multiple)
@@ -170,7 +172,7 @@ def plan_search(
         steps = min(room / step_bytes(threads), work.most_steps(machine, threads), max_steps)
         if room / step_bytes(threads) < least and options:
             break
-        options.append((work.layout(steps, region, chunks), threads, speed))
+        options.append((work.layout(steps, region, chunks, threads.computing), threads, speed))
 
     layout, threads, _ = min(options, key=lambda o: len(o[0]) * math.prod(o[0].window) / o[2])
     if is_wanted and len(layout) <= MAX_BLOCKS_TO_FIT:
