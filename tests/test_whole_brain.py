@@ -341,9 +341,10 @@ def test_the_automatic_mask_loses_no_cell(small_blocks, drawn, has_medium):
     if has_medium:
         tissue, image = image, np.random.default_rng(0).poisson(100, (60, 500, 400)).astype("u2")
         image[:, 300:450, 20:170] = tissue
+    image[:12, -40:, -40:] += 20_000  # an injection site, which dwarfs the cells
     everywhere, blocks = jaxcell.detect(image, **BLOBS), len(drawn)
     assert_same(jaxcell.detect(image, mask="auto", **BLOBS), everywhere)
-    assert (len(drawn) - blocks < 0.4 * blocks) == has_medium
+    assert (len(drawn) - blocks < 0.5 * blocks) == has_medium
 
 
 def test_the_probability_map_lies_on_the_cells_and_parquet_holds_the_table(tmp_path):

@@ -39,11 +39,15 @@ MAX_BLOCKS_TO_FIT = 2000
 
 @dataclass(frozen=True)
 class Machine:
-    """`device_memory` is that of each accelerator, or None where the CPU computes."""
+    """`device_memory` is that of each accelerator, or None where the CPU computes.
+
+    `held` is memory that is taken for the whole run, as by a mask.
+    """
 
     budget: Budget
     devices: int
     device_memory: int | None
+    held: int = 0
 
     @classmethod
     def here(cls, budget: Budget) -> "Machine":
@@ -55,8 +59,9 @@ class Machine:
     @property
     def runtime(self) -> int:
         if self.device_memory:
-            return ACCELERATOR_RUNTIME_BYTES
-        return RUNTIME_BYTES + BYTES_PER_CORE * min(self.budget.cores, 2 * MAX_CPU_BLOCKS_AT_ONCE)
+            return self.held + ACCELERATOR_RUNTIME_BYTES
+        cores = min(self.budget.cores, 2 * MAX_CPU_BLOCKS_AT_ONCE)
+        return self.held + RUNTIME_BYTES + BYTES_PER_CORE * cores
 
     def threads(self) -> dict[Threads, float]:
         """The ways to share the machine between blocks, and about how fast each is."""
@@ -111,10 +116,8 @@ class _Work:
         self, steps: float, region: Box | None = None, chunks: Shape | None = None, at_once: int = 1
     ) -> Layout:
         multiple = self.network.multiple if self.network else (1,) * self.grid.ndim
-        halo, shape = (
-            halo_of(self.grid, self.network, self.widest),
-            self.grid.covering(self.volume.shape),
-        )
+        halo = halo_of(self.grid, self.network, self.widest)
+        shape = self.grid.covering(self.volume.shape)
         layout = Layout.plan(shape, halo, multiple, int(steps), region, chunks, at_once)
         # Up to a quarter more, so that small images of like shapes share a compilation.
         common = round_up(layout.window, [1 << max(0, n.bit_length() - 3) for n in layout.window])

@@ -78,7 +78,7 @@ class Search:
             self.frame,
             self.network,
             self.detector,
-            self.machine,
+            replace(self.machine, held=self.mask.edges.nbytes if self.mask else 0),
             self.own if self.own.size else self.region,
             is_wanted,
             self.max_steps,

@@ -8,33 +8,37 @@ from scipy import ndimage
 from jaxcell.blockwise import Block, Budget, Layout, Threads, run_blocks
 from jaxcell.detection.sample import read_binned
 from jaxcell.geometry import Box, Grid, round_up
+from jaxcell.intensity import BLOB_IN_NOISE, Levels
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached, unit_of
 from jaxcell.progress import BlockProgress
 
 MAX_MASK_VOXELS = 1 << 22
 TILE_VOXELS = 1 << 23
-# In diameters: a bin keeps a cell's brightness, and the mask's voxel is the brightest of its bins.
+# In diameters: a bin keeps a cell's brightness, and the mask's voxel is a pool of bins.
 BIN, POOL = 0.5, 1.5
 MEDIUM_QUANTILE = 0.05
-# Tissue is brighter than the medium by this many deviations, or by this share of the usual.
-IN_DEVIATIONS, SHARE_OF_TISSUE = 10.0, 0.1
+# Tissue is what rises above the medium by this share of a typical cell's contrast.
+SHARE_OF_CONTRAST = 0.15
 
 
-def find_tissue(volume: Volume, diameter: float, dark: bool, budget: Budget) -> np.ndarray:
-    """A coarse mask over the whole of `volume`, which may be a coarse level of the image."""
-    brightest = _overview(volume, diameter, -1 if dark else 1, budget)
-    medium, bright = np.quantile(brightest, [MEDIUM_QUANTILE, 0.999])
-    tissue = np.median(brightest[brightest >= medium + SHARE_OF_TISSUE * (bright - medium)])
-    rise = SHARE_OF_TISSUE * (tissue - medium)
-    deviation = brightest[brightest <= medium + rise].std()
-    mask = brightest > medium + min(rise, IN_DEVIATIONS * deviation)
-    if not mask.any():
-        return ~mask
-    return ndimage.binary_fill_holes(ndimage.maximum_filter(mask, 5))
+def find_tissue(
+    volume: Volume, diameter: float, dark: bool, levels: Levels, budget: Budget
+) -> np.ndarray:
+    """A coarse mask over the whole of `volume`, which may be a coarse level of the image.
+
+    The bar is set by the cells, and not by the histogram, which one bright structure would sway.
+    """
+    brightest, mean = _pooled(volume, diameter, -1 if dark else 1, budget)
+    varies = ~np.isclose(brightest, mean, atol=0)  # padding is no medium
+    medium = np.quantile(mean[varies] if varies.any() else mean, MEDIUM_QUANTILE)
+    contrast = max(levels.contrast, BLOB_IN_NOISE * levels.noise)
+    mask = varies & (brightest > medium + SHARE_OF_CONTRAST * contrast)
+    return ndimage.binary_fill_holes(ndimage.maximum_filter(mask, 5)) if mask.any() else ~mask
 
 
-def _overview(volume: Volume, diameter: float, sign: int, budget: Budget) -> np.ndarray:
+def _pooled(volume: Volume, diameter: float, sign: int, budget: Budget) -> tuple[np.ndarray, ...]:
+    """The brightest and the mean of each pool's bins."""
     size = np.array(volume.known_voxel_size)
     binning = np.clip(np.rint(BIN * diameter / size), 1, volume.shape).astype(int)
     grid = Grid(volume.known_voxel_size, diameter, tuple(binning.tolist()))
@@ -48,20 +52,22 @@ def _overview(volume: Volume, diameter: float, sign: int, budget: Budget) -> np.
     layout, window = Layout.tiles(steps, tuple(tile.tolist())), tuple(tile * binning)
     source = cached(volume, budget.caching(volume, window, 0, budget.memory / 8))
     progress = BlockProgress("Finding tissue", len(layout), math.prod(window))
-    brightest = np.full(round_up(np.divide(steps, pool), 1), -np.inf, np.float32)
-
-    def reduce(block: Block, bins: np.ndarray) -> tuple[Box, np.ndarray]:
-        box, bins = block.write, sign * bins
-        for axis, (span, n) in enumerate(zip(box.slices, pool, strict=True)):
-            starts = np.maximum(np.arange(-(span.start % n), box.shape[axis], n), 0)
-            bins = np.maximum.reduceat(bins, starts, axis)
-        start = np.floor_divide(box.start, pool)
-        return Box.of(start, start + bins.shape), bins
+    pools = round_up(np.divide(steps, pool), 1)
+    brightest, total, count = np.full(pools, -np.inf, np.float32), np.zeros(pools), np.zeros(pools)
 
     def read(block: Block) -> np.ndarray:
-        return read_binned(source, grid, block.write)
+        return sign * read_binned(source, grid, block.write)
 
-    for box, bins in run_blocks(layout, read, reduce, Threads(min(budget.cores, 4), 1)):
-        brightest[box.slices] = np.maximum(brightest[box.slices], bins)
+    def reduce(block: Block, bins: np.ndarray) -> None:
+        start = np.floor_divide(block.write.start, pool)
+        parts = (brightest, np.maximum, bins), (total, np.add, bins), (count, np.add, bins * 0 + 1)
+        for whole, operation, values in parts:
+            for axis, (first, n) in enumerate(zip(block.write.start, pool, strict=True)):
+                firsts = np.maximum(np.arange(-(first % n), bins.shape[axis], n), 0)
+                values = operation.reduceat(values, firsts, axis)
+            own = whole[Box.of(start, start + values.shape).slices]
+            operation(own, values, out=own)
+
+    for _ in run_blocks(layout, read, reduce, Threads(min(budget.cores, 4), 1)):
         progress.advance()
-    return brightest
+    return brightest, total / count

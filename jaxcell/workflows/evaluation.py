@@ -1,8 +1,8 @@
 """`jaxcell evaluate`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,8 @@ def evaluate(
             marked = regions or (is_path(pair[1]) and regions_beside(Path(pair[1])))
             counted = None
             if marked:
-                labelled = read_regions(Path(marked), ndim, _recorded(pair, "shape"))
+                shape = next((known.shape for known in _recorded(pair) if known.shape), None)
+                labelled = read_regions(Path(marked), ndim, shape)
                 theirs, counted = theirs[labelled.contains(theirs)], labelled.contains(ours)
             total += score_points(ours * size, theirs * size, max_distance, counted)
     return total
@@ -92,7 +93,8 @@ def _positions(side: Any, marker_origin: int | None) -> np.ndarray:
 
 
 def _voxel_size(pair: tuple[Any, Any], option: Any, ndim: int) -> tuple[float, ...]:
-    size = option if option is not None else _recorded(pair, "voxel_size")
+    recorded = (known.voxel_size for known in _recorded(pair) if known.voxel_size)
+    size = option if option is not None else next(recorded, None)
     if size is None:
         raise InputError(
             f"Nothing records the voxel size of {_name(pair[0])}. "
@@ -101,18 +103,20 @@ def _voxel_size(pair: tuple[Any, Any], option: Any, ndim: int) -> tuple[float, .
     return as_voxel_size(size, ndim, _name(pair[0]))
 
 
-def _recorded(pair: tuple[Any, Any], fact: str) -> Any:
-    """The image's `shape` or `voxel_size`, from a detection's record or from beside a table."""
+class _Recorded(NamedTuple):
+    shape: Any = None
+    voxel_size: Any = None
+
+
+def _recorded(pair: tuple[Any, Any]) -> Iterator[_Recorded]:
+    """What is known of the image, from a detection's record or from beside a table."""
     for side in pair:
         if isinstance(side, Cells):
-            return side.voxel_size if fact == "voxel_size" else side.record.get(fact)
-        if not is_path(side):
-            continue
-        if record := read_record(Path(side)):
-            return record[fact]
-        for image in Path(side).parent.iterdir():
-            if stem(image) == stem(Path(side)) and is_image(image):
-                source = open_source(image)
-                if value := source.voxel_size if fact == "voxel_size" else source.space_shape:
-                    return value
-    return None
+            yield _Recorded(side.record.get("shape"), side.voxel_size)
+        elif is_path(side) and (record := read_record(Path(side))):
+            yield _Recorded(record["shape"], record["voxel_size"])
+        elif is_path(side):
+            for image in Path(side).parent.iterdir():
+                if stem(image) == stem(Path(side)) and is_image(image):
+                    source = open_source(image)
+                    yield _Recorded(source.space_shape, source.voxel_size)

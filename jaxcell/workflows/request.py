@@ -139,13 +139,12 @@ class Request:
     def _identity(self) -> dict[str, Any]:
         """All that decides the result. Folders are left out, so that the machine may change."""
         names = {n: Path(recorded_name(image) or "").name for n, image in self.images.items()}
+        digest = next((mask.digest for mask in self.masks.values()), None)
         return {
             "input": [[names[n], v.shape, v.dtype.name] for n, v in self.volumes.items()],
             "voxel size": [volume.voxel_size for volume in self.volumes.values()],
             "model": self.network and self.network.digest,
-            "mask": "auto"
-            if self.finds_tissue
-            else next((m.digest for m in self.masks.values()), None),
+            "mask": "auto" if self.finds_tissue else digest,
             "probability map": bool(self.maps),
             **{name: getattr(self, name) for name in ("axes", "channel", "level", "time", "dark")},
             "diameter": self.diameter and float(self.diameter),

@@ -78,7 +78,6 @@ def prepare(
     if request.finds_tissue:
         masks = {}
         for name, search in searches.items():
-            search.release()
             found = record.settle(
                 f"tissue-{search.part}", partial(_tissue, request, name, search, dark)
             )
@@ -95,21 +94,22 @@ def _shared_out(
 
 
 def _tissue(request: Request, name: str, search: Search, dark: bool) -> dict[str, Any]:
-    diameter = search.frame.grid.diameter
-    tissue = find_tissue(_overview(request, name, diameter), diameter, dark, request.budget)
+    diameter, levels = search.frame.grid.diameter, search.reader.levels(dark)
+    search.release()
+    tissue = find_tissue(_overview(request, name, diameter), diameter, dark, levels, request.budget)
     log.info("%s: %.0f%% looks like tissue", search.volume.name, 100 * tissue.mean())
     mask = Mask.read(open_image(tissue), search.volume.shape)
     return {"edges": mask.edges.tolist(), "shape": mask.shape}
 
 
 def _overview(request: Request, name: str, diameter: float) -> Volume:
-    """The coarsest level of a pyramid in which a voxel is no larger than a cell."""
+    """The coarsest level of a pyramid in which a voxel is no larger than half a cell."""
     volume, image = request.volumes[name], request.images[name]
     extent = np.multiply(volume.shape, volume.known_voxel_size)
     levels = open_source(image).levels if volume.chunks else 1
     for level in range(request.level + 1, levels):
         coarser = request.open(name, level)
-        if coarser.ndim != volume.ndim or (extent / coarser.shape).max() > diameter:
+        if coarser.ndim != volume.ndim or (extent / coarser.shape).max() > diameter / 2:
             break
         volume = replace(coarser, voxel_size=tuple(extent / coarser.shape))
     return volume
