@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -313,6 +314,16 @@ def test_a_cluster_that_loses_a_worker(planes, whole, small_blocks, tmp_path, mo
         assert victim not in client.run(os.getpid).values()
     assert cells.record["blocks"] > 20
     assert_same(cells, whole)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(image, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr("jaxcell.blockwise.cluster.SECONDS_TO_CONNECT", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(InputError, match=f"No dask scheduler answers at {address}"):
+            jaxcell.detect(image, scheduler=address, **BLOBS)
 
 
 def test_a_coarse_mask_keeps_its_cells_and_skips_the_rest(image, whole, small_blocks, drawn):

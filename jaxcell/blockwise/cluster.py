@@ -1,11 +1,12 @@
 """Run blocks on the workers of a dask.distributed cluster, each of which reads its own."""
 
+import asyncio
 import pickle
 import threading
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from queue import Empty, SimpleQueue
@@ -57,14 +58,19 @@ class Cluster:
     @classmethod
     @contextmanager
     def connect(cls, address: str) -> Iterator["Cluster"]:
+        async def knock() -> None:
+            await (await distributed.comm.connect(address, SECONDS_TO_CONNECT)).close()
+
         try:
-            client = distributed.Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+            # A client that fails to connect hangs at exit. A notebook's thread has a loop already.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, knock()).result()
         except (OSError, ValueError) as error:
             raise InputError(
                 f"No dask scheduler answers at {name_of(address)}. Check --scheduler, which is an "
                 "address such as tcp://node:8786."
             ) from error
-        with client:
+        with distributed.Client(address, set_as_default=False) as client:
             yield cls(client)
 
     def ask(self, question: Callable[[int | None, int], Result]) -> list[Result]:
