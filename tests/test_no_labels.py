@@ -42,3 +42,11 @@ def test_simulated_tissue_that_no_model_has_seen(ndim):
         image, centres, _ = simulate((30, 200, 200)[-ndim:], VOXEL_SIZE[ndim], 11, seed)
         total += jaxcell.evaluate(detect(image, None, diameter=11), centres, 5)
     assert total.f1 > 0.75
+
+
+def test_a_dry_run_guesses_the_size_of_dark_cells_as_detect_does(caplog):
+    image = 5000 - make_phantom((400, 400), (0.7, 0.7), 14, 60)[0]
+    diameter = jaxcell.detect(image, voxel_size=0.7).record["diameter"]
+    caplog.clear()
+    jaxcell.dry_run(image, voxel_size=0.7)
+    assert f"looks like {diameter:g} µm" in caplog.text

@@ -14,6 +14,7 @@ from jaxcell.geometry import Box, times
 from jaxcell.intensity import Levels
 from jaxcell.io.cache import cached, unit_of
 from jaxcell.progress import Stopwatch, duration, in_bytes
+from jaxcell.workflows.models import choose_diameter
 from jaxcell.workflows.request import Request
 from jaxcell.workflows.searches import connect, machine_for, prepare
 
@@ -29,6 +30,8 @@ def dry_run(image: Any, output: str | Path | None = None, **options: Any) -> dic
     An automatic mask is not looked for, so the whole image counts.
     """
     request = Request(image, output, **options)
+    volumes = list(request.volumes.values())
+    request.diameter = choose_diameter(volumes, request.network, request.diameter, request.dark)
     request.dark, request.finds_tissue = bool(request.dark), False  # neither is worth a read
     with connect(request.scheduler) as cluster, RunRecord.temporary() as record:
         searches = list(prepare(request, machine_for(request, cluster), record)[0].values())
