@@ -146,6 +146,12 @@ class Grid:
         return (steps + 0.5) * self.binning - 0.5
 
 
+def copy_overlap(source: np.ndarray, source_box: Box, target: np.ndarray, target_box: Box) -> None:
+    """Copy the voxels that two arrays share, given the box that each holds."""
+    both = source_box & target_box
+    target[both.within(target_box).slices] = source[both.within(source_box).slices]
+
+
 def round_up(values: Any, multiples: Any) -> Shape:
     return tuple(int(n) for n in np.ceil(np.divide(values, multiples)) * multiples)
 

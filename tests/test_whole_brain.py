@@ -146,7 +146,7 @@ def test_kills_at_random_moments_lose_no_block_and_change_no_cell(planes, whole,
         assert not table.exists()
         assert finished_blocks(table) >= kept + more
         kept = finished_blocks(table)
-    # Here the blocks have another shape, and there are more devices.
+    # It may go on with more devices.
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
     assert start(*blob_command(planes, table), "--shard=1/1", env=ON_CPU | flags).wait() == 0
     assert_same(table, whole)

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from jaxcell.blockwise.layout import Layout
-from jaxcell.geometry import Box
+from jaxcell.geometry import Box, copy_overlap
 from jaxcell.io.outputs import writing
 
 SECONDS_BETWEEN_SYNCS = 2.0
@@ -98,8 +98,10 @@ class Results:
         near = self.meeting(box)
         starts, stops = near._clipped(box)
         sizes = np.prod(stops - starts, axis=1)
-        if sizes.sum() < box.size or sizes.max(initial=0) == box.size:
-            return bool(sizes.sum() >= box.size)
+        if sizes.sum() < box.size:
+            return False
+        if sizes.max(initial=0) == box.size:
+            return True
         cuts = [np.unique(ends) for ends in np.vstack([starts, stops, box.start, box.stop]).T]
         if math.prod(map(len, cuts)) > MAX_PIECES:
             return all(map(near.covers, box.cut(int(np.argmax(list(map(len, cuts)))))))
@@ -146,8 +148,7 @@ class Results:
                 with self.files[index].open("rb") as file:
                     file.seek(offset + int(8 * header["rows"] * header["columns"]))
                     stored = zlib.decompress(file.read(header["raster"]))
-                voxels, both = np.frombuffer(stored, np.uint8).reshape(own.shape), own & box
-                values[both.within(box).slices] = voxels[both.within(own).slices]
+                copy_overlap(np.frombuffer(stored, np.uint8).reshape(own.shape), own, values, box)
         return values
 
 

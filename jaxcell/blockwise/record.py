@@ -9,6 +9,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -84,17 +85,17 @@ class RunRecord:
     def _drop_if_empty(self) -> None:
         """A run that has finished no block leaves nothing behind."""
         with suppress(OSError), FileLock(self.folder / "run.lock"):
-            if self._journals() == [self.journal.path] and not self.journal.path.stat().st_size:
+            if (
+                _journals(self.folder) == [self.journal.path]
+                and not self.journal.path.stat().st_size
+            ):
                 self.end()
-
-    def _journals(self) -> list[Path]:
-        return sorted(self.folder.glob("*.journal"))
 
     def add(self, part: int, result: Result) -> None:
         self.journal.add(part, result)
 
     def results(self) -> Results:
-        return Results(self._journals())
+        return Results(_journals(self.folder))
 
     def settle(self, name: str, decide: Callable[[], Any]) -> Any:
         """A JSON value that is decided once, so that every process of the run has the same."""
@@ -112,12 +113,10 @@ class RunRecord:
         """Know an input by the voxels of one box. It may be moved, or mended elsewhere."""
         if not self.is_shared:
             return
-        seen: dict[Box, int] = {}
 
+        @cache
         def checksum(box: Box) -> int:
-            if box not in seen:
-                seen[box] = zlib.crc32(volume.read(box).tobytes())
-            return seen[box]
+            return zlib.crc32(volume.read(box).tobytes())
 
         def probe() -> dict[str, Any]:
             box = choose()
@@ -138,6 +137,10 @@ class RunRecord:
         (self.folder / IDENTITY).unlink(missing_ok=True)
 
 
+def _journals(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.journal"))
+
+
 def _check_identity(folder: Path, identity: dict[str, Any]) -> None:
     if not (folder / IDENTITY).exists():
         for path in folder.iterdir():
@@ -152,7 +155,7 @@ def results_in(folder: Path, identity: dict[str, Any]) -> Results:
     if not (folder / IDENTITY).exists():
         return Results([])
     _compare(folder, identity)
-    return Results(sorted(folder.glob("*.journal")))
+    return Results(_journals(folder))
 
 
 def _compare(folder: Path, identity: dict[str, Any]) -> None:

@@ -52,7 +52,7 @@ class LabelledImage:
             points=self.points[wide.contains(self.points)] - wide.start,
             known=None if self.known is None else self.known[wide.slices],
         )
-        return part, box.shifted(np.negative(wide.start))
+        return part, box.within(wide)
 
     def is_known(self, points: np.ndarray) -> np.ndarray:
         if self.known is None:

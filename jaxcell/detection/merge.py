@@ -51,7 +51,8 @@ def merged_rows(
         some = some.meeting(near(box))
         expected = some.expected_rows(frame.steps_over(box))
         if expected <= most or box.size == 1:
-            yield from [(box, some)] * bool(some.headers["rows"].any())
+            if some.headers["rows"].any():
+                yield box, some
             return
         axis = next(axis for axis, length in enumerate(box.shape) if length > 1)
         for half in box.cut(axis):

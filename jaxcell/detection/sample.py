@@ -50,7 +50,8 @@ class Sample(NamedTuple):
             for box in drawn:
                 tile = read_binned(volume, grid, box)
                 if not is_constant(tile):
-                    boxes, tiles = [*boxes, box], [*tiles, tile]
+                    boxes.append(box)
+                    tiles.append(tile)
                     # A tile that grazes the tissue counts for little.
                     filled += np.count_nonzero(np.diff(tile)) / tile.size
             if len(tiles) >= TILES or filled >= (TILES / 8 if draws < RANDOM_DRAWS else 1):

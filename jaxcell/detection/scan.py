@@ -91,7 +91,7 @@ class Scan:
         Peaks one step beyond the write box are listed too. If two blocks round a tie across their
         seam differently, each then has a copy, which pruning merges, where neither would have one.
         """
-        box = block.write.grown(1).clipped(self.layout.shape).shifted(np.negative(block.read.start))
+        box = block.write.grown(1).clipped(self.layout.shape).within(block.read)
         radii = np.pad(detector.radii, (0, self.scales - detector.scales), "edge")
         taps = gaussian_taps(gaussian_sigmas(radii, self.grid.spacing), self.reach)
         gain = detector.gain(self.grid.ndim)

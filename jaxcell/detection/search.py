@@ -102,6 +102,8 @@ class Search:
         """The indices of those to search, and of those that the mask leaves out."""
         layout = self.plan.layout
         left = done.unfinished(layout) if self.own.size else np.arange(0)
+        if not self.mask:
+            return left, left[:0]
         wanted: np.ndarray = np.array([self._is_wanted(layout[i].write) for i in left], np.bool_)
         return left[wanted], left[~wanted]
 

@@ -14,7 +14,7 @@ from typing import IO
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Shape
+from jaxcell.geometry import Box, Shape, copy_overlap
 from jaxcell.io.images import Volume
 
 # Smaller chunks are taken in groups, so that Python's work for each does not count.
@@ -95,8 +95,7 @@ class ChunkCache:
                 slot = self.free.pop()
                 shelf.put(slot, decoded)
                 self.slots[corner] = slot
-        part = unit & box
-        values[part.within(box).slices] = decoded[part.within(unit).slices]
+        copy_overlap(decoded, unit, values, box)
 
     def _make_room(self, count: int, box: Box) -> None:
         if count > len(self.free):

@@ -38,12 +38,11 @@ def check_table_output(table: Path, inputs: list[Path], holds_labels: bool) -> N
     ours = read_record(table)
     if record_path(table).exists() and not ours:
         raise InputError(f"Writing {table} would replace {record_path(table)}. Choose another -o.")
-    if ours and not ours.get("table", ".csv").lower().endswith(table.suffix.lower()):
-        other = table.with_name(ours.get("table", f"{table.stem}.csv"))
-        if other.exists():
-            raise InputError(
-                f"Writing {table} would replace the record of {other.name}. Choose another stem."
-            )
+    other = table.with_name(ours.get("table", f"{table.stem}.csv"))
+    if ours and other.suffix.lower() != table.suffix.lower() and other.exists():
+        raise InputError(
+            f"Writing {table} would replace the record of {other.name}. Choose another stem."
+        )
     if (holds_labels or ours) and table.exists() and ours.get("sha256") != _digest(table):
         raise InputError(
             f"Writing {table} would replace points that were marked or corrected. "

@@ -197,7 +197,7 @@ def _grey(stack: Stack, channel: int | None, time: int) -> Volume:
 
     def read(box: Box) -> np.ndarray:
         grey = stored.read(box).astype(np.float32, copy=False)
-        if not np.isfinite(grey).all():
+        if stack.source.dtype.kind == "f" and not np.isfinite(grey).all():
             voxel = tuple((np.argwhere(~np.isfinite(grey))[0] + box.start).tolist())
             raise InputError(
                 f"{stack.name} holds NaN or infinite values, such as at voxel {voxel}. "

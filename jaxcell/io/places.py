@@ -43,7 +43,7 @@ def local_paths(*images: Any) -> list[Path]:
 
 
 def recorded_name(image: Any) -> str | None:
-    return name_of(*local_paths(image) or [image]) if is_path(image) else None
+    return name_of(anchored(image)) if is_path(image) else None
 
 
 def anchored(image: Any) -> Any:

@@ -123,11 +123,10 @@ class Request:
 
     def _read_masks(self) -> dict[str, Mask]:
         first = next(iter(self.volumes.values()))
-        rank = len(open_source(self.mask).shape)
-        # A mask drawn on an image whose axes need naming has the same order.
-        axes = (
-            self.axes if self.axes and sorted(self.axes.lower()) == sorted("zyx"[-rank:]) else None
-        )
+        axes = None
+        if self.axes:  # a mask drawn on an image whose axes need naming has the same order
+            space = "zyx"[-len(open_source(self.mask).shape) :]
+            axes = self.axes if sorted(self.axes.lower()) == sorted(space) else None
         drawn = open_image(self.mask, axes=axes)
         if drawn.ndim > first.ndim:
             raise InputError(f"The mask {drawn.name} is 3D and {first.name} is 2D. Give a 2D mask.")

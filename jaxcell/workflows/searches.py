@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcell.blockwise import Budget, Mask, RunRecord
+from jaxcell.blockwise import Budget, Mask, RunRecord, Shard
 from jaxcell.detection.guesses import some
 from jaxcell.detection.plan import Machine
 from jaxcell.detection.sample import Sample
@@ -59,12 +59,18 @@ def prepare(
         "diameter",
         lambda: choose_diameter(list(volumes.values()), model, request.diameter, request.dark),
     )
-    searches = {
-        name: Search(volume, model, machine, diameter, request.threshold, part=part)
-        for part, (name, volume) in enumerate(volumes.items())
-    }
-    if not request.finds_tissue:
-        searches = _shared_out(request, searches, request.masks)
+
+    def search_each(masks: dict[str, Mask], shard: Shard | None) -> dict[str, Search]:
+        return {
+            name: Search(
+                volume, model, machine, diameter, request.threshold, masks.get(name), shard, part
+            )
+            for part, (name, volume) in enumerate(volumes.items())
+        }
+
+    shard = None if request.is_folder else request.share
+    # Shards divide the mask's bounds, so they have to wait for an automatic one.
+    searches = search_each(request.masks, None if request.finds_tissue else shard)
     for search in searches.values():
         _ = search.plan  # refuses a budget that is too small
 
@@ -82,15 +88,8 @@ def prepare(
                 f"tissue-{search.part}", partial(_tissue, request, name, search, dark)
             )
             masks[name] = Mask(np.array(found["edges"]), tuple(found["shape"]), search.volume.shape)
-        searches = _shared_out(request, searches, masks)
+        searches = search_each(masks, shard)
     return searches, dark
-
-
-def _shared_out(
-    request: Request, searches: dict[str, Search], masks: dict[str, Mask]
-) -> dict[str, Search]:
-    shard = None if request.is_folder else request.share
-    return {name: replace(s, mask=masks.get(name), shard=shard) for name, s in searches.items()}
 
 
 def _tissue(request: Request, name: str, search: Search, dark: bool) -> dict[str, Any]:

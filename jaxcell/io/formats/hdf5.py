@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from jaxcell.errors import InputError, import_extra
-from jaxcell.geometry import Box
+from jaxcell.geometry import Box, copy_overlap
 from jaxcell.io.source import Source, calibrated, choose_level, from_array, stacked
 
 
@@ -51,15 +51,14 @@ def _reader(dataset: Any) -> Callable[[Box], np.ndarray]:
         values = np.empty(box.shape, dtype)
         for corner in box.corners(chunks):
             own = Box.of(corner, np.add(corner, chunks))
-            part = own & box
             try:
                 is_raw, stored = dataset.id.read_direct_chunk(corner)
             except (OSError, RuntimeError):  # never written; or damaged, which HDF5 then says
+                part = own & box
                 values[part.within(box).slices] = dataset[part.slices]
                 continue
             data = stored if is_raw else deflate_decode(stored, out=own.size * dtype.itemsize)
-            chunk = np.frombuffer(data, dtype).reshape(chunks)
-            values[part.within(box).slices] = chunk[part.within(own).slices]
+            copy_overlap(np.frombuffer(data, dtype).reshape(chunks), own, values, box)
         return values
 
     return read

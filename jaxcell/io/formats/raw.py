@@ -3,7 +3,6 @@
 import math
 import threading
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,7 @@ from jaxcell.io.source import Source, truncated
 MAPPED_BYTES = 32 << 20
 
 
-def raw_reader(
-    path: Path, offset: int, shape: Shape, dtype: np.dtype
-) -> Callable[[Box], np.ndarray]:
+def open_raw(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Source:
     if offset + math.prod(shape) * dtype.itemsize > path.stat().st_size:
         raise truncated(path)
 
@@ -39,11 +36,7 @@ def raw_reader(
         fill(values, offset, 0, box)
         return values
 
-    return read
-
-
-def open_raw(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Source:
-    return Source(shape, dtype, raw_reader(path, offset, shape, dtype))
+    return Source(shape, dtype, read)
 
 
 def open_gzipped(path: Path, start: int, offset: int, shape: Shape, dtype: np.dtype) -> Source:

@@ -12,7 +12,7 @@ import tifffile
 
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Shape
-from jaxcell.io.formats.raw import raw_reader
+from jaxcell.io.formats.raw import open_raw
 from jaxcell.io.source import Source, calibrated, truncated
 
 
@@ -47,8 +47,8 @@ def _as_source(tiff: tifffile.TiffFile, path: Path) -> Source:
     if axes == "syx" and "axes" not in (tiff.shaped_metadata or [{"axes": axes}])[0]:
         axes = "zyx"  # tifffile marks an unnamed stack of 3 or 4 planes as colour
     if series.dataoffset is not None and shape == series.shape:
-        read = raw_reader(path, series.dataoffset, shape, series.dtype.newbyteorder(tiff.byteorder))
-        source = Source(shape, series.dtype, read, _name_axes(axes, key), _spacing(tiff))
+        raw = open_raw(path, series.dataoffset, shape, series.dtype.newbyteorder(tiff.byteorder))
+        source = Source(shape, series.dtype, raw.read, _name_axes(axes, key), _spacing(tiff))
     else:
         source = _from_pages(pages, shape, axes, tiff, path)
     return replace(source, squeezed=series.kind != "shaped")
