@@ -7,6 +7,7 @@ Each peer gets a volume that is already in memory and a warm-up, and its best ru
 import argparse
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 
@@ -65,6 +66,25 @@ def published_unet(volume, args):
     return tile.numel() / min(seconds)
 
 
+def published_unet_step(volume, args):
+    """A step of SGD with Nesterov momentum on four patches of 32³."""
+    import torch
+
+    patches = torch.from_numpy(volume[:32, :32, :128].reshape(4, 1, 32, 32, 32).clip(0, 1))
+
+    def step(net, x, optimiser):
+        optimiser.zero_grad()
+        torch.nn.functional.binary_cross_entropy(net(x), x).backward()
+        optimiser.step()
+
+    seconds = []
+    for layout in (torch.contiguous_format, torch.channels_last_3d):
+        net, x = torch_unet().train().to(memory_format=layout), patches.to(memory_format=layout)
+        optimiser = torch.optim.SGD(net.parameters(), 0.01, 0.9, nesterov=True)
+        seconds.append(best_seconds(partial(step, net, x, optimiser), 6))
+    return patches.numel() / min(seconds)
+
+
 def published_unet_on_gpu(volume, args):
     """From host memory to a list of peaks, with a three-scale DoG in CuPy and no halo."""
     import cupy
@@ -119,6 +139,7 @@ def stardist(volume, args):
 
 PEERS = {
     "unet": published_unet,
+    "unet_step": published_unet_step,
     "unet_gpu": published_unet_on_gpu,
     "blob_dog": blob_dog,
     "stardist": stardist,

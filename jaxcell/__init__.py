@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from jaxcell.metrics import Scores as Scores
     from jaxcell.points import Cells as Cells
     from jaxcell.workflows.conversion import convert as convert
+    from jaxcell.workflows.crossvalidation import crossval as crossval
     from jaxcell.workflows.demonstration import demo as demo
     from jaxcell.workflows.detection import detect as detect
     from jaxcell.workflows.estimation import dry_run as dry_run
     from jaxcell.workflows.evaluation import evaluate as evaluate
+    from jaxcell.workflows.evaluation import precision_recall as precision_recall
     from jaxcell.workflows.information import info as info
     from jaxcell.workflows.pretraining import pretrain as pretrain
     from jaxcell.workflows.suggestion import suggest as suggest
@@ -31,6 +33,7 @@ _HOMES = {
     "Scores": "metrics",
     "TrainingConfig": "config",
     "convert": "workflows.conversion",
+    "crossval": "workflows.crossvalidation",
     "demo": "workflows.demonstration",
     "detect": "workflows.detection",
     "dry_run": "workflows.estimation",
@@ -38,6 +41,7 @@ _HOMES = {
     "info": "workflows.information",
     "load_model": "detection",
     "open_image": "io",
+    "precision_recall": "workflows.evaluation",
     "pretrain": "workflows.pretraining",
     "read_points": "io",
     "suggest": "workflows.suggestion",

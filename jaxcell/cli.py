@@ -36,11 +36,35 @@ Time = Annotated[int | None, Option(help="The time point, from 0.")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="Such as 8GB. Default: half of all.")]
 Scratch = Annotated[Path | None, Option(help="For temporary data. Default: beside the output.")]
 Seed = Annotated[int, Option(help="Seeds all that is random.")]
+TrainingSeed = Annotated[int | None, Option(help="Seeds all that is random. Default: 0.")]
+Steps = Annotated[int | None, Option(help="Instead of --minutes: repeats exactly.")]
+FineTune = Annotated[
+    bool | None, Option("--fine-tune/--scratch", help="From the bundled model, or not.")
+]
+Config = Annotated[Path | None, Option(help="A TOML recipe. Options override it.")]
+Border = Annotated[str | None, Option(metavar="Z,Y,X", help="Leave out these µm at each face.")]
+ARCH_HELP = (
+    "compact (the default), unet, resunet, se-unet, eca-unet, attention-unet, mixture, "
+    "or package.module:Class."
+)
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _output(what: str) -> Any:
     return Option("--output", "-o", help=what)
+
+
+@app.callback()
+def before_any_command(
+    imports: Annotated[
+        list[str] | None,
+        Option("--import", metavar="MODULE", help="Import the Python module of your own network."),
+    ] = None,
+) -> None:
+    for name in imports or []:
+        from jaxcell.nets.own import import_named
+
+        import_named(name)
 
 
 @app.command()
@@ -101,20 +125,49 @@ def train(
     voxel_size: VoxelSize = None,
     diameter: Diameter = None,
     minutes: Annotated[float | None, Option(help="Time for the whole command. Default: 2.")] = None,
-    steps: Annotated[int | None, Option(help="Instead of --minutes: repeats exactly.")] = None,
-    seed: Seed = 0,
-    arch: Annotated[str | None, Option(help="compact (the default) or unet.")] = None,
-    fine_tune: Annotated[
-        bool | None, Option("--fine-tune/--scratch", help="From the bundled model, or not.")
-    ] = None,
-    config: Annotated[Path | None, Option(help="A TOML recipe.")] = None,
+    steps: Steps = None,
+    seed: TrainingSeed = None,
+    arch: Annotated[str | None, Option(help=ARCH_HELP)] = None,
+    fine_tune: FineTune = None,
+    config: Config = None,
     dark: Dark = None,
     axes: Axes = None,
     channel: Channel = None,
     marker_origin: MarkerOrigin = None,
+    memory: Memory = None,
 ) -> None:
-    """Train a model on clicked points."""
+    """Train a model on clicked points. If it is stopped, the same command continues."""
     jaxcell.train(**locals())
+
+
+@app.command()
+def crossval(
+    data: Annotated[Path, Argument(help="Labelled images, or a folder of them for each group.")],
+    output: Annotated[Path | None, _output("A .csv file for the table.")] = None,
+    folds: Annotated[int | None, Option(help="Default: one for each group, or else 5.")] = None,
+    groups: Annotated[Path | None, Option(help="A table with columns image and group.")] = None,
+    arch: Annotated[list[str] | None, Option(help=f"{ARCH_HELP} Several: a,b.")] = None,
+    max_distance: Annotated[float | None, Option(help="In µm. Default: a cell's radius.")] = None,
+    border: Border = None,
+    models: Annotated[Path | None, Option(help="Keep each fold's model in this folder.")] = None,
+    voxel_size: VoxelSize = None,
+    diameter: Diameter = None,
+    minutes: Annotated[float | None, Option(help="Time for each model. Default: 2.")] = None,
+    steps: Steps = None,
+    seed: TrainingSeed = None,
+    fine_tune: FineTune = None,
+    config: Config = None,
+    dark: Dark = None,
+    axes: Axes = None,
+    channel: Channel = None,
+    marker_origin: MarkerOrigin = None,
+    memory: Memory = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train without each fold or group in turn, and score on it. If stopped, it continues."""
+    options = {name: value for name, value in locals().items() if name != "as_json"}
+    table = jaxcell.crossval(**options)
+    print(json.dumps(table.rows) if as_json else table)
 
 
 @app.command()
@@ -166,19 +219,16 @@ def evaluate(
     max_distance: Annotated[float, Option(help="How far apart a pair may be, in µm.")],
     voxel_size: VoxelSize = None,
     regions: Annotated[Path | None, Option(help="Boxes or a mask: score only there.")] = None,
+    border: Border = None,
+    curve: Annotated[
+        Path | None, Option(help="Save the precision-recall curve: .csv, .png, .pdf or .svg.")
+    ] = None,
     marker_origin: MarkerOrigin = None,
     as_json: AsJson = False,
 ) -> None:
     """Score detections against true points."""
-    scores = jaxcell.evaluate(
-        found,
-        truth,
-        max_distance,
-        voxel_size=voxel_size,
-        regions=regions,
-        marker_origin=marker_origin,
-    )
-    _show(scores.as_dict(), as_json)
+    options = {name: value for name, value in locals().items() if name != "as_json"}
+    _show(jaxcell.evaluate(**options).as_dict(), as_json)
 
 
 @app.command()

@@ -3,15 +3,19 @@
 import dataclasses
 import difflib
 import math
+import types
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from jaxcell.errors import InputError
-from jaxcell.geometry import Lengths, Shape, positive
+from jaxcell.geometry import Grid, Lengths, Shape, positive
 
-ARCHITECTURES = ("compact", "unet")
+ARCHITECTURES = ("compact", "unet", "resunet", "se-unet", "eca-unet", "attention-unet", "mixture")
+# Stands for the architecture where it is a user's module.
+OWN = "own"
+MAX_PATCH_STEPS = 1 << 26
 MAX_SCALES = 16
 
 Settings = TypeVar("Settings")
@@ -63,15 +67,65 @@ class Normalisation:
 
 @dataclass(frozen=True)
 class NetworkConfig:
-    """An architecture and its sizes. `unet` takes one width, and has no stride or blocks."""
+    """An architecture and those of the sizes that it has; docs/formats.md describes them."""
 
     arch: str
     widths: Shape
     stride: Shape = ()
     blocks: Shape = ()
+    kernel: Shape = ()
+    window: Shape = ()
+    margin: Shape = ()
+    experts: int = 0
+    top_experts: int = 0
+    module: str = ""
+    fields: str = ""
 
     def __post_init__(self) -> None:
-        _require(self.arch in ARCHITECTURES, "arch", " or ".join(ARCHITECTURES))
+        _require(self.arch in (*ARCHITECTURES, OWN), "arch", _one_of(ARCHITECTURES))
+
+
+@dataclass(frozen=True)
+class Widths:
+    """The filters in each architecture's first layer. `compact` has its own for 2D and 3D."""
+
+    compact: int | None = None
+    unet: int = 16
+    resunet: int = 4
+    se_unet: int = 16
+    eca_unet: int = 16
+    attention_unet: int = 16
+    mixture: int = 4
+
+
+CHOICES = {
+    "arch": ARCHITECTURES,
+    "optimiser": ("muon", "adam", "sgd"),
+    "keep": ("last", "best"),
+    "precision": ("auto", "mixed", "full"),
+    "augmentations": ("varied", "published"),
+    "balance": ("load", "importance"),
+}
+# Each number lies from the first of its limits to the second.
+LIMITS = {
+    "batch_size": (1, 4096),
+    "learning_rate": (1e-9, 1),
+    "fine_tuning_rate": (1e-9, 1),
+    "weight_decay": (0, 1),
+    "target_sigma": (0.05, 0.5),
+    "target_voxels": (0.5, 100),
+    "centre_weight": (0, 100),
+    "augmentation": (0, 3),
+    "validation_share": (0.001, 0.5),
+    "validate_every": (1, 10**6),
+    "tuning_steps": (1, 10_000),
+    "restart_steps": (1, 10**9),
+    "checkpoint_seconds": (0, 10**6),
+    "experts": (2, 64),
+    "balance_weight": (0, 100),
+    "seed": (0, 2**32 - 1),
+}
+BUDGETS = ("minutes", "steps", "epochs")
 
 
 @dataclass(frozen=True)
@@ -88,17 +142,73 @@ class TrainingConfig:
     augmentation: float = 1.0
     validation_share: float = 0.15
     tuning_steps: int = 50
+    voxel_size: Lengths | float | None = None
+    diameter: float | None = None
+    minutes: float | None = None
+    steps: int | None = None
+    epochs: float | None = None
+    seed: int = 0
+    width: Widths | int = Widths()
+    kernel: Shape = (3, 3, 3)
+    binned: bool = True
+    patch: Shape = ()
+    target_voxels: float | None = None
+    centre_weight: float = 4.0
+    augmentations: str = "varied"
+    optimiser: str = "muon"
+    restart_steps: int | None = None
+    keep: str = "last"
+    validate_every: int = 100
+    precision: str = "auto"
+    checkpoint_seconds: float = 30.0
+    experts: int = 5
+    top_experts: int = 1
+    balance: str = "load"
+    balance_weight: float = 0.2
 
     def __post_init__(self) -> None:
-        _require(self.arch.lower() in ARCHITECTURES, "arch", " or ".join(ARCHITECTURES))
-        _require(1 <= self.batch_size <= 4096, "batch_size", "from 1 to 4096")
-        _require(0 < self.learning_rate <= 1, "learning_rate", "above 0 and at most 1")
-        _require(0 < self.fine_tuning_rate <= 1, "fine_tuning_rate", "above 0 and at most 1")
-        _require(0 <= self.weight_decay <= 1, "weight_decay", "from 0 to 1")
-        _require(0.05 <= self.target_sigma <= 0.5, "target_sigma", "from 0.05 to 0.5")
-        _require(0 <= self.augmentation <= 3, "augmentation", "from 0 to 3")
-        _require(0 < self.validation_share <= 0.5, "validation_share", "above 0 and at most 0.5")
-        _require(1 <= self.tuning_steps <= 10_000, "tuning_steps", "from 1 to 10000")
+        for key, choices in CHOICES.items():
+            word = getattr(self, key).strip().lower().replace("_", "-")
+            object.__setattr__(self, key, word)
+            _require(word in choices or (key, word) == ("arch", OWN), key, _one_of(choices))
+        for key, (low, high) in LIMITS.items():
+            value = getattr(self, key)
+            _require(value is None or low <= value <= high, key, f"from {low} to {high}")
+        given = [key for key in BUDGETS if getattr(self, key) is not None]
+        if len(given) > 1:
+            raise InputError(f"Give {given[0]} or {given[1]}, not both.")
+        for key in *given, *["diameter"] * (self.diameter is not None):
+            positive(getattr(self, key), key)
+        widths = [self.width_of(arch) for arch in ARCHITECTURES]
+        _require(all(n is None or 1 <= n <= 128 for n in widths), "width", "from 1 to 128")
+        is_odd = len(self.kernel) in (2, 3) and set(self.kernel) <= {3, 5, 7}
+        _require(is_odd, "kernel", "two or three sizes, each 3, 5 or 7")
+        fits = min(self.patch, default=4) >= 4 and math.prod(self.patch) <= MAX_PATCH_STEPS
+        _require(fits, "patch", f"4 or more along each axis, and at most {MAX_PATCH_STEPS} in all")
+        _require(1 <= self.top_experts <= self.experts, "top_experts", "from 1 to experts")
+
+    def width_of(self, arch: str) -> int | None:
+        if isinstance(self.width, int):
+            return self.width
+        return getattr(self.width, arch.replace("-", "_"), None)
+
+    def sigma(self, grid: Grid) -> float:
+        """The width of a target, in µm."""
+        if self.target_voxels:
+            return self.target_voxels * min(grid.voxel_size)
+        return self.target_sigma * grid.diameter
+
+    def with_options(self, **options: Any) -> "TrainingConfig":
+        """Options that are not None override keys, and one kind of budget overrides all."""
+        given = {key: value for key, value in options.items() if value is not None}
+        budgets: dict[str, Any] = dict.fromkeys(BUDGETS) if given.keys() & set(BUDGETS) else {}
+        return dataclasses.replace(self, **(budgets | given))
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The keys that differ from the defaults."""
+        usual = dataclasses.asdict(TrainingConfig())
+        return {k: value for k, value in dataclasses.asdict(self).items() if value != usual[k]}
 
 
 @dataclass(frozen=True)
@@ -127,28 +237,43 @@ def _require(holds: bool, name: str, rule: str) -> None:
         raise InputError(f"{name} must be {rule}.")
 
 
+def _one_of(choices: tuple[str, ...]) -> str:
+    return f"{', '.join(choices[:-1])} or {choices[-1]}"
+
+
 def from_mapping(kind: type[Settings], values: Any, source: object) -> Settings:
     """Build a dataclass from parsed TOML or JSON, naming any key that is unknown or mistyped."""
     if not isinstance(values, Mapping):
         raise InputError(f"{source}: expected a table of settings, not {values!r}.")
-    hints = typing.get_type_hints(kind)
-    for key in values.keys() - hints.keys():
-        nearest = difflib.get_close_matches(key.lower(), hints, n=1)
-        cure = f"Did you mean {nearest[0]}?" if nearest else f"The keys are {', '.join(hints)}."
-        raise InputError(f"{source}: unknown key {key!r}. {cure}")
-    fields = {key: _convert(hints[key], value, key, source) for key, value in values.items()}
+    hints, fields = typing.get_type_hints(kind), {}
+    for written, value in values.items():
+        key = written.lower().replace("-", "_")
+        if key not in hints:
+            nearest = difflib.get_close_matches(key, hints, n=1, cutoff=0.5)
+            cure = f"Did you mean {nearest[0]}?" if nearest else f"The keys are {', '.join(hints)}."
+            raise InputError(f"{source}: unknown key {written!r}. {cure}")
+        if key in fields:
+            raise InputError(f"{source}: {key} is given twice. Keep one.")
+        fields[key] = _convert(hints[key], value, key, source)
     try:
         return kind(**fields)
     except (InputError, TypeError) as error:
         raise InputError(f"{source}: {error}") from error
 
 
-def _convert(kind: Any, value: Any, key: str, source: object) -> Any:
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return from_mapping(kind, value, source)
-    origin = typing.get_origin(kind) or kind
-    if origin is tuple and isinstance(value, list):
-        return tuple(_convert(typing.get_args(kind)[0], item, key, source) for item in value)
-    if type(value) is origin or (origin is float and type(value) is int):
-        return origin(value)
-    raise InputError(f"{source}: {key} must be of type {origin.__name__}, not {value!r}.")
+def _convert(hint: Any, value: Any, key: str, source: object) -> Any:
+    names = []
+    for kind in typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint]:
+        origin = typing.get_origin(kind) or kind
+        is_table = dataclasses.is_dataclass(origin)
+        if is_table and isinstance(value, Mapping):
+            return from_mapping(kind, value, source)
+        if origin is tuple and isinstance(value, list | tuple):
+            return tuple(_convert(typing.get_args(kind)[0], item, key, source) for item in value)
+        if type(value) is origin:
+            return value
+        if type(value) in (int, float) and origin in (int, float) and float(value).is_integer():
+            return origin(value)
+        if origin is not types.NoneType:
+            names.append("table" if is_table else origin.__name__.replace("tuple", "list"))
+    raise InputError(f"{source}: {key} must be of type {' or '.join(names)}, not {value!r}.")

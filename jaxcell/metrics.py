@@ -1,6 +1,7 @@
 """One-to-one matching of points, and the scores that follow from it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -74,18 +75,77 @@ def most_pairs(graph: sparse.csr_array) -> np.ndarray:
     return csgraph.maximum_bipartite_matching(graph, perm_type="column")
 
 
-def score_points(
-    found: np.ndarray, truth: np.ndarray, max_distance: float, counted: np.ndarray | None = None
-) -> Scores:
-    """Score points in µm. Every largest matching gives the same counts, so any one will do.
+class Comparison(NamedTuple):
+    """Found and true points in µm, with masks of those that count.
 
-    A found point outside the mask `counted` may pair with a true one, but is never spurious.
+    A point that does not count may still be the partner of one that does, but is itself never
+    spurious or missed. Every largest matching gives the same counts, so any one will do.
     """
-    graph = candidate_pairs(found, truth, max_distance)
-    tp = int(np.count_nonzero(most_pairs(graph) >= 0))
-    if counted is None:
-        return Scores(tp, len(found) - tp, len(truth) - tp)
-    return Scores(tp, int(np.count_nonzero(most_pairs(graph[counted]) < 0)), len(truth) - tp)
+
+    found: np.ndarray
+    truth: np.ndarray
+    counted: np.ndarray
+    wanted: np.ndarray
+
+    def scores(self, max_distance: float) -> Scores:
+        graph = candidate_pairs(self.found, self.truth, max_distance)
+        tp = int(np.count_nonzero(most_pairs(graph[:, self.wanted]) >= 0))
+        spurious = np.count_nonzero(most_pairs(graph[self.counted]) < 0)
+        return Scores(tp, int(spurious), int(self.wanted.sum()) - tp)
+
+    def gains(self, score: np.ndarray, max_distance: float) -> np.ndarray:
+        """What each found point adds to (tp, fp) as the threshold falls past its score."""
+        graph = candidate_pairs(self.found, self.truth, max_distance)
+        gains = np.zeros((len(score), 2), int)
+        gains[:, 0] = _matched_first(graph[:, self.wanted], score)
+        gains[self.counted, 1] = ~_matched_first(graph[self.counted], score[self.counted])
+        return gains
+
+
+def _matched_first(graph: sparse.csr_array, score: np.ndarray) -> np.ndarray:
+    """The rows of the largest matching that prefers high scores.
+
+    The sets of rows that can be matched form a matroid. Above any threshold, this one matching
+    therefore has as many rows as a matching made for that threshold.
+    """
+    rank = np.argsort(np.argsort(-score, kind="stable"))
+    weights = np.repeat(1 + rank / max(len(rank), 1), np.diff(graph.indptr))
+    ranked = sparse.csr_array((weights, graph.indices, graph.indptr), graph.shape)
+    return np.isin(np.arange(len(score)), _cheapest_pairs(ranked)[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The scores of the points at or above each `threshold`, from the highest down."""
+
+    threshold: np.ndarray
+    tp: np.ndarray
+    fp: np.ndarray
+    fn: np.ndarray
+
+    @classmethod
+    def of(cls, score: np.ndarray, gains: np.ndarray, wanted: int) -> "Curve":
+        order = np.argsort(-score, kind="stable")
+        order = order[gains[order].any(axis=1)]
+        last = np.flatnonzero(np.diff(score[order], append=-np.inf))
+        tp, fp = gains[order].cumsum(axis=0)[last].T
+        return cls(score[order][last], tp, fp, wanted - tp)
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.tp / (self.tp + self.fp)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.tp / np.maximum(self.tp + self.fn, 1)
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.tp / (2 * self.tp + self.fp + self.fn)
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall, prepend=0) @ self.precision)
 
 
 def match_points(found: np.ndarray, truth: np.ndarray, max_distance: float) -> np.ndarray:
@@ -94,10 +154,13 @@ def match_points(found: np.ndarray, truth: np.ndarray, max_distance: float) -> n
     >>> match_points(np.array([[0, 1.9], [0, 4]]), np.array([[0, 0], [0, 2.0]]), 2).tolist()
     [[0, 0], [1, 1]]
     """
-    graph = _usable_edges(candidate_pairs(found, truth, max_distance))
-    edges = graph.tocoo()
-    nodes = len(found) + len(truth)
-    links = sparse.coo_array((edges.data, (edges.row, edges.col + len(found))), (nodes, nodes))
+    return _cheapest_pairs(candidate_pairs(found, truth, max_distance))
+
+
+def _cheapest_pairs(graph: sparse.csr_array) -> np.ndarray:
+    """The largest matching with the least total weight, for weights from 1 to 2."""
+    edges, nodes = _usable_edges(graph).tocoo(), sum(graph.shape)
+    links = sparse.coo_array((edges.data, (edges.row, edges.col + graph.shape[0])), (nodes, nodes))
     _, component = csgraph.connected_components(links, directed=False)
     sizes = np.bincount(component)
     batch = ((np.cumsum(sizes) - sizes) // POINTS_PER_SOLVE)[component[edges.row]]

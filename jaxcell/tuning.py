@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.config import DetectorConfig, NetworkConfig, Normalisation
+from jaxcell.config import (
+    DetectorConfig,
+    NetworkConfig,
+    Normalisation,
+    TrainingConfig,
+    from_mapping,
+)
 from jaxcell.detection import Card, Model
 from jaxcell.detection.frame import TOLERANCE
 from jaxcell.detection.labelled import LabelledImage
@@ -38,7 +44,7 @@ def detector_at(diameter: float, trial: dict[str, Any] = START) -> DetectorConfi
     return DetectorConfig(smallest, largest, ratio, trial["overlap"], float(THRESHOLDS[0]))
 
 
-def new_card(architecture: NetworkConfig, grid: Grid, dark: bool) -> Card:
+def new_card(architecture: NetworkConfig, grid: Grid, dark: bool, own: Any = None) -> Card:
     """The card of a model that is neither trained nor tuned yet."""
     return Card(
         architecture,
@@ -49,6 +55,7 @@ def new_card(architecture: NetworkConfig, grid: Grid, dark: bool) -> Card:
         detector=detector_at(grid.diameter),
         validation={},
         training={},
+        own=own,
     )
 
 
@@ -104,6 +111,8 @@ def tune_detector(
 
     diameter = model.card.diameter
     max_distance = max_distance or diameter / 2
+    recipe = from_mapping(TrainingConfig, model.card.training["config"], "The model's card")
+    sigma = recipe.sigma(model.card.grid)
     regions = [_Region(model, image, box, max_distance) for image, box in validation]
     results: list[tuple[float, DetectorConfig, Scores]] = []
     progress = Progress("Tuning")
@@ -114,7 +123,7 @@ def tune_detector(
         scores = [Scores(*row) for row in counts.tolist()]
         f1 = ndimage.gaussian_filter1d([score.f1 for score in scores], 2)
         labels = max(scores[0].tp + scores[0].fn, 1)
-        merit = f1 - _unusualness(trial, model.card) / math.sqrt(labels)
+        merit = f1 - _unusualness(trial, model.card, sigma) / math.sqrt(labels)
         best = int(np.argmax(merit if threshold is None else -np.abs(THRESHOLDS - threshold)))
         detector = replace(detector, threshold=float(THRESHOLDS[best]))
         results.append((merit[best], detector, scores[best]))
@@ -140,10 +149,9 @@ def tune_detector(
     return replace(model, card=replace(model.card, detector=detector, validation=summary))
 
 
-def _unusualness(trial: dict[str, Any], card: Card) -> np.ndarray:
+def _unusualness(trial: dict[str, Any], card: Card, sigma: float) -> np.ndarray:
     """For each threshold, the F1 that a trial forfeits, times the root of the number of labels."""
     detector, ndim = detector_at(card.diameter, trial), card.grid.ndim
-    sigma = card.training["config"]["target_sigma"] * card.diameter
     heights = (1 + np.square(detector.radii) / ndim / sigma**2) ** (-ndim / 2)
     usual = USUAL_THRESHOLD * np.max(-np.diff(heights)) / detector.gain(ndim)
     away = [(trial[name] - START[name]) / (high - low) for name, (low, high) in RANGES.items()]

@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,13 @@ from scenes import DIAMETER, VOXEL_SIZE, write_labelled
 import jaxcell
 from jaxcell.detection import bundled_model
 from jaxcell.phantoms import make_phantom
+
+# The tests spend most of their time compiling, and these halve it.
+QUICK_COMPILING = "--xla_backend_optimization_level=1"
+if version("jax").startswith("0.10."):
+    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

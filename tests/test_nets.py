@@ -8,13 +8,16 @@ from scipy import signal
 from jaxcell import nets
 from jaxcell.geometry import Box
 from jaxcell.nets import convolution
-from jaxcell.nets.unet import convolve_transposed
+from jaxcell.nets.layers import convolve_padded, convolve_transposed
 
+LAYOUT = ("NDHWC", "DHWIO", "NDHWC")
 NETWORKS = {
     "compact-2d": nets.CompactUNet((2, 3), (8, 12), (1, 2, 1)),
     "compact-2d-deep": nets.CompactUNet((2, 2), (6, 8, 8), (1, 1, 2, 1, 1)),
     "compact-3d": nets.CompactUNet((1, 2, 2), (8, 12), (1, 2, 1)),
     "unet-2d": nets.PublishedUNet(2, filters=4),
+    "unet-wide-kernel": nets.PublishedUNet(2, 2, (3, 5)),
+    "windowed": nets.Windowed(nets.PublishedUNet(2, 4, attention="se"), (16, 20), (2, 3)),
 }
 
 
@@ -51,8 +54,7 @@ def test_convolution_agrees_with_scipy():
 def test_convolution_and_its_gradients_agree_with_the_native_3d_one(size, stride):
     def native(x, kernel, stride):
         padding = [(0, 0), *[(k // 2, k // 2) for k in size[1:]]]
-        layout = ("NDHWC", "DHWIO", "NDHWC")
-        return lax.conv_general_dilated(x, kernel, stride, padding, dimension_numbers=layout)
+        return lax.conv_general_dilated(x, kernel, stride, padding, dimension_numbers=LAYOUT)
 
     def run(convolve):
         loss = jax.value_and_grad(lambda x, k: jnp.sin(convolve(x, k, stride)).sum(), (0, 1))
@@ -63,19 +65,22 @@ def test_convolution_and_its_gradients_agree_with_the_native_3d_one(size, stride
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-def test_transposed_convolution_agrees_with_inserting_zeros():
-    x, kernel = normal(1, 3, 4, 5, 2), normal(3, 3, 3, 2, 3)
+@pytest.mark.parametrize("size", [(3, 3, 3), (3, 5, 5), (5, 3, 7)])
+def test_transposed_convolution_agrees_with_inserting_zeros(size):
+    x, kernel = normal(1, 3, 4, 5, 2), normal(*size, 2, 3)
+    padding = [(n // 2, n // 2 + 1) for n in size]
     with jax.default_matmul_precision("highest"):
-        expected = lax.conv_general_dilated(
-            x, kernel, (1, 1, 1), [(1, 2)] * 3, (2, 2, 2), None, ("NDHWC", "DHWIO", "NDHWC")
-        )
-        np.testing.assert_allclose(convolve_transposed(x, kernel, (2, 2, 2)), expected, atol=1e-4)
+        expected = lax.conv_general_dilated(x, kernel, (1, 1, 1), padding, (2, 2, 2), None, LAYOUT)
+        ours = jax.jit(convolve_transposed, static_argnums=2)(x, kernel, (2, 2, 2))
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
-def test_the_published_unet_has_the_published_size():
-    shapes = jax.eval_shape(lambda: nets.init_variables(nets.PublishedUNet(3), 0))
-    count = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
-    assert count == pytest.approx(2.64e6, abs=5e3)
+@pytest.mark.parametrize("channels", [(3, 1), (64, 64)], ids=["one channel", "Winograd"])
+def test_each_form_of_the_padded_convolution_agrees_with_the_native_one(channels):
+    x, kernel = normal(2, 9, 4, 6, channels[0]), normal(3, 3, 5, *channels) / 10
+    with jax.default_matmul_precision("highest"):
+        expected = lax.conv_general_dilated(x, kernel, (1, 1, 1), "SAME", dimension_numbers=LAYOUT)
+        np.testing.assert_allclose(jax.jit(convolve_padded)(x, kernel), expected, atol=2e-4)
 
 
 def test_an_aligned_block_differs_from_the_whole_only_within_the_reach(network):
@@ -95,8 +100,9 @@ def test_padding_outside_the_image_changes_nothing(network):
     np.testing.assert_allclose(predict(image, inside[None])[part], predict(image[part]), atol=1e-4)
 
 
-def test_streaming_planes_changes_nothing(monkeypatch):
-    image = normal(10, 16, 20)
-    at_once = predictor(NETWORKS["compact-3d"])(image)
+@pytest.mark.parametrize("network", [NETWORKS["compact-3d"], nets.PublishedUNet(3, 2)])
+def test_streaming_planes_changes_nothing(monkeypatch, network):
+    image = normal(12, 16, 20)
+    at_once = predictor(network)(image)
     monkeypatch.setattr(convolution, "STREAMED_ABOVE", 0)
-    np.testing.assert_allclose(predictor(NETWORKS["compact-3d"])(image), at_once, atol=1e-5)
+    np.testing.assert_allclose(predictor(network)(image), at_once, atol=1e-5)

@@ -8,6 +8,7 @@ import jaxcell
 from jaxcell import InputError, Scores
 from jaxcell.detection import bundled_model
 from jaxcell.geometry import Box
+from jaxcell.io.folders import labelled_images_in
 from jaxcell.phantoms import make_phantom
 from jaxcell.points import Cells
 from jaxcell.regions import Regions
@@ -68,13 +69,15 @@ def test_regions_follow_a_turned_and_resampled_image(tmp_path, kind):
     image, centres = make_phantom(shape, size, DIAMETER, 300)
     write_labelled(tmp_path / "data/a", image, centres)
     write_regions(tmp_path / "data/a", kind, shape, [box])
-    (labelled,) = open_labelled(tmp_path / "data", size, None, None, None)
+    (labelled,) = open_labelled(labelled_images_in(tmp_path / "data"), size, None, None, None)
     (part,) = labelled.for_model(bundled_model(3).card)
     assert part.grid.voxel_size[0] == 4 != part.grid.voxel_size[1] != 1.2
     assert len(part.points) == pytest.approx(box.contains(centres).sum(), abs=1)
-    known = part.known.sum() * np.prod(part.grid.voxel_size)
+    known = part.covers(np.indices(part.volume.shape, sparse=True)).sum() * np.prod(
+        part.grid.voxel_size
+    )
     assert known == pytest.approx(np.prod(box.shape) * np.prod(size), rel=0.06)
-    assert part.known.size < image.size / 2
+    assert np.prod(part.volume.shape) < image.size / 2
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,7 @@ def test_suggested_crops_are_ready_to_train_on_and_never_repeat(tmp_path, ndim):
     first = jaxcell.suggest(image, tmp_path / "crops", **options)
     second = jaxcell.suggest(image, tmp_path / "crops", **options)
     assert len({*first, *second}) == 4
-    for crop in open_labelled(tmp_path / "crops", None, None, None, None):
+    for crop in open_labelled(labelled_images_in(tmp_path / "crops"), None, None, None, None):
         box = Box.of(*np.array([span[1:].split("-") for span in crop.name.split("_")[1:]], int).T)
         assert crop.volume.voxel_size == VOXEL_SIZE[ndim]
         assert np.array_equal(crop.volume.read(Box.whole(box.shape)), image[box.slices])

@@ -18,6 +18,19 @@ def test_a_version_1_model_still_finds_the_cells_of_its_version_1_table():
     assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 0.2).f1 == 1
 
 
+def test_a_version_1_unet_gives_the_scores_that_it_gave():
+    cells = jaxcell.detect(STORED / "phantom.png", model=STORED / "unet-v1", voxel_size=0.7)
+    assert len(cells) == 12
+    assert cells.score[:4] == pytest.approx([0.5301, 0.6881, 0.7093, 0.7230], abs=2e-3)
+
+
+def test_a_version_2_mixture_opens_whole():
+    model = jaxcell.load_model(STORED / "mixture-v2")
+    cells = jaxcell.detect(STORED / "phantom.png", model=model, voxel_size=0.7)
+    assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 2).f1 == 1
+    assert "loss.csv" in model.attachments
+
+
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     card = shutil.copytree(STORED / "model-v1", tmp_path / "model") / "card.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | {"version": 99}))

@@ -18,7 +18,8 @@ from jaxcell.detection.labelled import LabelledImage
 from jaxcell.geometry import Box, Grid
 from jaxcell.io.configs import read_config
 from jaxcell.phantoms import make_phantom
-from jaxcell.training.patches import Example, PatchSampler
+from jaxcell.training.examples import Store
+from jaxcell.training.patches import PatchSampler
 from jaxcell.training.split import hold_out
 from jaxcell.training.targets import adaptive_sigmas, draw_gaussians
 
@@ -98,7 +99,7 @@ def test_tune_mends_a_bad_threshold_on_held_out_points_alone(models, labelled, t
 
 def test_targets_are_gaussians_that_narrow_near_a_neighbour():
     points = np.array([[10.3, 10.0], [10.3, 15.25], [30.0, 30.0]])
-    sigmas = adaptive_sigmas(points, 2.0)
+    sigmas = adaptive_sigmas(points, 2.0, 1.0)
     assert sigmas.tolist() == [1.5, 1.5, 2.0]
     y, x = np.indices((40, 40))
     bells = [
@@ -114,7 +115,7 @@ def test_augmented_targets_stay_on_their_cells(ndim):
     centre = np.add(shape, (0.6, 0.2, 1.0)[-ndim:]) / 2
     image = labelled_image("a", scene(shape, [centre]), centre[None])
     config, side = TrainingConfig(batch_size=200), 24
-    sampler = PatchSampler([Example.of(image, config, None)], (side,) * ndim, config, 0)
+    sampler = PatchSampler([Store(config).example(image)], (side,) * ndim, config)
     batch, shifts = sampler.batch(0), []
     for patch, target in zip(batch.images, batch.targets, strict=True):
         steps = np.argwhere(target > 0.1)
@@ -137,9 +138,9 @@ def test_the_validation_share_is_met_and_carries_no_loss(count):
     assert held == pytest.approx(0.2 * 60 * count, rel=0.25)
 
     config = TrainingConfig(batch_size=20, augmentation=0)
-    example = Example.of(images[0], config, Box((0, 0), (160, 80)))
-    example.bins[:] = np.where(np.arange(160) < 80, 1e6, 0)
-    batch = PatchSampler([example], (32, 32), config, 0).batch(0)
+    example = Store(config).example(images[0], Box((0, 0), (160, 80)))
+    example = replace(example, bins=lambda voxels: np.where(voxels[1] + 0 * voxels[0] < 80, 1e6, 0))
+    batch = PatchSampler([example], (32, 32), config).batch(0)
     held = batch.images > 5
     assert held.any() and batch.weights.any()
     assert not batch.weights[held].any()
@@ -158,7 +159,12 @@ def test_the_default_config_file_holds_the_defaults():
         ("learning_rat = 0.1", "Did you mean learning_rate"),
         ("batch_size = 'four'", "batch_size must be of type int"),
         ("batch_size = 0", "batch_size must be from 1"),
-        ("arch = 'vgg'", "compact or unet"),
+        ("arch = 'vgg'", "compact, unet, .* or mixture"),
+        ("width.resnet = 8", "Did you mean resunet"),
+        ("width = 'wide'", "width must be of type table or int"),
+        ("kernel = [3, 4, 4]", "each 3, 5 or 7"),
+        ("minutes = 1\nepochs = 3", "minutes or epochs, not both"),
+        ("seed = 1\nSeed = 2", "given twice"),
         ("= 3", "TOML"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from jaxcell.blockwise.layout import Layout
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Shape
-from jaxcell.io import Volume
+from jaxcell.io import Volume, open_image
 
 MAX_VOXELS = 10**11
 MAX_EDGES = 1 << 24
 READ_VOXELS = 1 << 25
+COARSE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,16 @@ class Mask:
         if not len(edges):
             raise InputError(f"The mask {volume.name} is 0 everywhere, so it leaves no work.")
         return cls(edges, (1, *shape)[-len(image_shape) :], image_shape)
+
+    @classmethod
+    def around(cls, boxes: Sequence[Box], image_shape: Shape) -> "Mask":
+        """A coarse one that holds the boxes."""
+        inside = np.zeros(np.minimum(image_shape, COARSE), bool)
+        scale = np.divide(inside.shape, image_shape)
+        for box in boxes:
+            coarse = Box.of(np.floor(box.start * scale), np.ceil(box.stop * scale))
+            inside[coarse.clipped(inside.shape).slices] = True
+        return cls.read(open_image(inside, (1,) * inside.ndim), image_shape)
 
     @property
     def digest(self) -> str:

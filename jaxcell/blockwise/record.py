@@ -24,7 +24,7 @@ from jaxcell.io.outputs import read_versioned, write_json, writing
 
 FORMAT, VERSION = "jaxcell-run", 1
 IDENTITY = "run.json"
-OUR_FILES = re.compile(r".+\.(journal|lock|settled)|run\.json|image|\..*")
+OUR_FILES = re.compile(r".+\.(journal|lock|settled|checkpoint)|run\.json|image|\..*")
 
 
 def record_folder(output: Path) -> Path:
@@ -38,6 +38,8 @@ class RunRecord:
         self.folder, self.is_shared = folder, is_shared
         self.journal = Journal(folder / f"{uuid.uuid4().hex}.journal")
         self.settled: dict[str, Any] = {}
+        # Set by those who keep their work outside the journal.
+        self.holds_work = False
 
     @classmethod
     @contextmanager
@@ -83,12 +85,10 @@ class RunRecord:
                             parent.rmdir()
 
     def _drop_if_empty(self) -> None:
-        """A run that has finished no block leaves nothing behind."""
+        """A run that has finished nothing leaves nothing behind."""
         with suppress(OSError), FileLock(self.folder / "run.lock"):
-            if (
-                _journals(self.folder) == [self.journal.path]
-                and not self.journal.path.stat().st_size
-            ):
+            is_alone = _journals(self.folder) == [self.journal.path]
+            if is_alone and not (self.holds_work or self.journal.path.stat().st_size):
                 self.end()
 
     def add(self, part: int, result: Result) -> None:

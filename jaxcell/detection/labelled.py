@@ -1,7 +1,8 @@
 """A labelled image as training and tuning see it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,12 +16,16 @@ from jaxcell.regions import Regions
 # What a network and the matching see around a labelled part, in diameters.
 CONTEXT = 1.5
 
+# An array of indices for each axis. They broadcast.
+Voxels = Sequence[np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
 class LabelledImage:
     """`volume` and `points` are in the model's frame; `levels` are those that `detect` finds.
 
-    `known` masks the voxels that were searched for cells; None means all.
+    `known` says which voxels were searched for cells; None means all. It counts them in the
+    image that this one was cut from, where the first of ours is at `corner`.
     """
 
     name: str
@@ -29,7 +34,8 @@ class LabelledImage:
     grid: Grid
     dark: bool
     levels: Levels
-    known: np.ndarray | None = None
+    known: Callable[[Voxels], np.ndarray] | None = None
+    corner: Shape = (0, 0, 0)
 
     @classmethod
     def of(cls, name: str, frame: Frame, points: np.ndarray, dark: bool) -> "LabelledImage":
@@ -50,30 +56,35 @@ class LabelledImage:
             self,
             volume=cropped(self.volume, wide),
             points=self.points[wide.contains(self.points)] - wide.start,
-            known=None if self.known is None else self.known[wide.slices],
+            corner=wide.shifted(self.corner[-self.grid.ndim :]).start,
         )
         return part, box.within(wide)
 
-    def is_known(self, points: np.ndarray) -> np.ndarray:
+    def covers(self, voxels: Voxels) -> np.ndarray:
         if self.known is None:
-            return np.ones(len(points), bool)
-        voxels = np.clip(np.floor(points + 0.5).astype(int), 0, np.subtract(self.known.shape, 1))
-        return self.known[tuple(voxels.T)]
+            return np.ones(np.broadcast(*voxels).shape, bool)
+        return self.known([v + c for v, c in zip(voxels, self.corner, strict=False)])
+
+    def is_known(self, points: np.ndarray) -> np.ndarray:
+        voxels = np.clip(np.floor(points + 0.5).astype(int), 0, np.subtract(self.volume.shape, 1))
+        return self.covers(list(voxels.T))
 
 
 def labelled_parts(
     whole: LabelledImage, frame: Frame, regions: Regions, multiple: Shape
 ) -> Iterator[LabelledImage]:
     """Each group of regions as a small image of its own, so that the rest is never read."""
+    factors, back = frame.factors, np.argsort(frame.order)
+
+    def known(hull: Box, near: Regions, voxels: Voxels) -> np.ndarray:
+        stored = [np.floor((voxels[axis] + 0.5) * factors[axis]).astype(int) for axis in back]
+        return near.covers(stored) & hull.covers(stored)
+
     for hull in regions.hulls():
         start, stop = frame.to_view(np.array([hull.start, hull.stop]) - 0.5) + 0.5
         box = Box.of(np.floor(start), np.ceil(stop)).clipped(whole.volume.shape)
-        part, inner = whole.around(box, multiple)
-        corner = np.subtract(box.start, inner.start)
-        steps = zip(np.indices(part.volume.shape, sparse=True), corner, frame.factors, strict=True)
-        turned = [np.floor((along + first + 0.5) * f).astype(int) for along, first, f in steps]
-        voxels = [turned[axis] for axis in np.argsort(frame.order)]
-        part = replace(part, known=regions.covers(voxels) & hull.covers(voxels))
+        near = replace(regions, boxes=tuple(b for b in regions.boxes if (b & hull).size))
+        part = replace(whole.around(box, multiple)[0], known=partial(known, hull, near))
         yield replace(
             part, name=f"{whole.name} {hull}", points=part.points[part.is_known(part.points)]
         )

@@ -1,7 +1,8 @@
 """A trained model, and the folder that stores it."""
 
 import hashlib
-from dataclasses import asdict, astuple, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,21 +10,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcell.config import DetectorConfig, NetworkConfig, Normalisation, from_mapping
+from jaxcell.config import OWN, DetectorConfig, NetworkConfig, Normalisation, from_mapping
 from jaxcell.errors import InputError
 from jaxcell.geometry import Grid, Lengths, Shape
 from jaxcell.io.outputs import atomic, check_writable, read_versioned, write_json
 from jaxcell.io.weights import load_weights, save_weights
 from jaxcell.nets import Network, build_network, init_variables
+from jaxcell.nets.own import imported_module
 
 CARD, WEIGHTS = "card.json", "weights"
-FORMAT, VERSION = "jaxcell-model", 1
+LOSS_TABLE, LOSS_PICTURE, EXPERTS_PICTURE = ATTACHMENTS = "loss.csv", "loss.png", "experts.png"
+FORMAT, VERSION = "jaxcell-model", 2
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
 @dataclass(frozen=True)
 class Card:
-    """All that there is to a model but its weights; docs/formats.md describes each field."""
+    """All that there is to a model but its weights; docs/formats.md describes each field.
+
+    `own` is a user's module. The card's file only names it, in `architecture`.
+    """
 
     architecture: NetworkConfig
     voxel_size: Lengths
@@ -35,6 +41,7 @@ class Card:
     detector: DetectorConfig
     validation: dict[str, Any]
     training: dict[str, Any]
+    own: Any = None
 
     @property
     def grid(self) -> Grid:
@@ -52,16 +59,20 @@ class Card:
 
     @property
     def network(self) -> Network:
-        return build_network(self.architecture, len(self.voxel_size))
+        return build_network(self.architecture, len(self.voxel_size), self.own)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A network's variables and its card. `path` is the folder that it came from, if any."""
+    """A network's variables and its card. `path` is the folder that it came from, if any.
+
+    `attachments` are the records of its training, by file name.
+    """
 
     card: Card
     variables: Any
     path: Path | None = None
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         card = self.card
@@ -84,10 +95,13 @@ class Model:
             folder.mkdir()
             save_weights(folder / WEIGHTS, self.variables)
             write_card(self.card, folder)
+            for name, content in self.attachments.items():
+                (folder / name).write_bytes(content)
 
 
 def write_card(card: Card, folder: Path) -> None:
-    write_json(folder / CARD, {"format": FORMAT, "version": VERSION, **asdict(card)})
+    fields = {k: v for k, v in asdict(replace(card, own=None)).items() if k != "own"}
+    write_json(folder / CARD, {"format": FORMAT, "version": VERSION, **fields})
 
 
 def is_model(path: Path) -> bool:
@@ -97,24 +111,31 @@ def is_model(path: Path) -> bool:
 def check_model_output(path: Path) -> None:
     check_writable(path)
     if path.exists():
-        ours = {CARD, WEIGHTS, ".DS_Store"} if is_model(path) else set()
+        ours = {CARD, WEIGHTS, *ATTACHMENTS, ".DS_Store"} if is_model(path) else set()
         if not path.is_dir() or {child.name for child in path.iterdir()} - ours:
             raise InputError(
                 f"{path} holds other things than a model. Choose a new folder with -o."
             )
 
 
-def load_model(path: str | Path) -> Model:
-    """Open a folder that `train` wrote."""
+def load_model(path: str | Path, module: Any = None) -> Model:
+    """Open a folder that `train` wrote.
+
+    A model of your own Flax module needs that `module`, unless its class is imported already.
+    """
     path = Path(path)
     content = read_versioned(path / CARD, FORMAT, VERSION)
     if content is None:
         cause = f"has no readable {CARD}" if path.exists() else "does not exist"
         raise InputError(f"The model {path} {cause}. Name a folder that `jaxcell train` wrote.")
     card = from_mapping(Card, content, path / CARD)
+    if card.architecture.arch == OWN:
+        named = card.architecture.module, card.architecture.fields
+        card = replace(card, own=imported_module(*named) if module is None else module)
     shapes = jax.eval_shape(lambda: init_variables(card.network, 0))
     like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    return Model(card, load_weights(path / WEIGHTS, like), path)
+    attached = {name: (path / name).read_bytes() for name in ATTACHMENTS if (path / name).is_file()}
+    return Model(card, load_weights(path / WEIGHTS, like), path, attached)
 
 
 @cache

@@ -198,10 +198,12 @@ def find_cells(
     dark: bool | None = None,
     threshold: float | None = None,
     max_steps: float = math.inf,
+    mask: Mask | None = None,
+    budget: Budget | None = None,
 ) -> Cells:
     """The short way, on this machine and with nothing kept."""
-    machine = Machine.here(Budget.of())
-    search = Search(volume, model, machine, diameter, threshold, max_steps=max_steps)
+    machine = Machine.here(budget or Budget.of())
+    search = Search(volume, model, machine, diameter, threshold, mask, max_steps=max_steps)
     if dark is None:
         dark = model is not None and model.card.dark
     with RunRecord.temporary() as record:

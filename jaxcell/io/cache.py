@@ -4,6 +4,7 @@ import math
 import tempfile
 import threading
 from collections import OrderedDict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -51,14 +52,34 @@ def cached(volume: Volume, caching: Caching | None = None) -> Volume:
     return replace(volume, read=ChunkCache(volume, caching or Caching()))
 
 
+def cached_together(volumes: Sequence[Volume], size: int) -> list[Volume]:
+    """Each with a cache. Past `size` bytes in all, those read longest ago are emptied."""
+    filled: OrderedDict[ChunkCache, None] = OrderedDict()
+
+    def read(cache: ChunkCache, box: Box) -> np.ndarray:
+        filled[cache] = None
+        filled.move_to_end(cache)
+        while len(filled) > 1 and sum(each.size for each in filled) > size:
+            filled.popitem(last=False)[0].clear()
+        return cache(box)
+
+    return [
+        replace(v, read=partial(read, ChunkCache(v, Caching()))) if v.chunks else v for v in volumes
+    ]
+
+
 class ChunkCache:
     """Reads boxes of a volume. It takes no room before its first read, and pickles empty."""
 
     def __init__(self, volume: Volume, caching: Caching) -> None:
         self.volume, self.caching, self.unit = volume, caching, unit_of(volume)
         units = math.prod(-(-n // u) for n, u in zip(volume.shape, self.unit, strict=True))
-        self.count = min(units, caching.size // (math.prod(self.unit) * volume.dtype.itemsize))
-        self.lock = threading.Lock()
+        unit_bytes = math.prod(self.unit) * volume.dtype.itemsize
+        self.count = min(units, caching.size // unit_bytes)
+        self.size, self.lock = self.count * unit_bytes, threading.Lock()
+        self.clear()
+
+    def clear(self) -> None:
         self.shelf: _Memory | _Disk | None = None
         self.slots: OrderedDict[Shape, int] = OrderedDict()
         self.free: list[int] = []

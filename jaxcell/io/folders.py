@@ -33,6 +33,13 @@ def points_in(folder: Path) -> dict[str, Path]:
     )
 
 
+def image_of(table: Path) -> Path | None:
+    """The image that a points file belongs to."""
+    folder = (_bcfind_folders(table.parent) or [table.parent])[0]
+    named = (path for path in folder.glob(glob.escape(stem(table)) + ".*") if is_image(path))
+    return next((path for path in sorted(named) if stem(path) == stem(table)), None)
+
+
 def regions_beside(path: Path) -> Path | None:
     """The boxes or mask that say which parts of an image, or of a points file, are labelled."""
 
@@ -51,14 +58,52 @@ def _ends(path: Path, *endings: str) -> bool:
     return stem(path).lower().endswith(endings)
 
 
-def labelled_images_in(folder: Path) -> list[tuple[Path, Path]]:
-    images, points = images_in(folder), points_in(folder)
+def labelled_images_in(folder: Path) -> dict[str, tuple[Path, Path]]:
+    """Each image with its points file, by stem."""
+    folder, marked = _bcfind_folders(folder) or (folder, folder)
+    images, points = images_in(folder), points_in(marked)
     for name in sorted(images.keys() - points.keys()):
+        cure = f"Add {name}.csv beside it" if marked == folder else f"Add one to {marked}"
         raise InputError(
-            f"{images[name]} has no points file. Add {name}.csv beside it; "
+            f"{images[name]} has no points file. {cure}; "
             "an empty one means that the image has no cells."
         )
-    return [(image, points[name]) for name, image in images.items()]
+    return {name: (image, points[name]) for name, image in images.items()}
+
+
+def _bcfind_folders(folder: Path) -> tuple[Path, Path] | None:
+    """The folders of images and of markers, where `folder` is BCFind's layout or a part of it.
+
+    That is Tiff_files/Train beside GT_files/Train. Test is taken only when it is named.
+    """
+    folder = folder.absolute()
+    for root in folder, *folder.parents[:2]:
+        images, markers = _child(root, "tiff_files"), _child(root, "gt_files")
+        below = folder.relative_to(root).parts
+        if images and markers and (not below or root / below[0] in (images, markers)):
+            split = below[1].lower() if len(below) == 2 else "train"
+            if part := _child(images, split):
+                return part, _child(markers, split) or markers
+            if len(below) < 2:
+                return images, markers
+    return None
+
+
+def _child(folder: Path, name: str) -> Path | None:
+    """The folder of this name, in any case."""
+    return next((path for path in folder.glob("*/") if path.name.lower() == name), None)
+
+
+def holds_labels(folder: Path) -> bool:
+    """Whether it is BCFind's layout, or has an image with a points file."""
+    return bool(_bcfind_folders(folder)) or any(map(image_of, points_in(folder).values()))
+
+
+def labelled_subfolders(folder: Path) -> list[Path]:
+    if _bcfind_folders(folder):
+        return []
+    visible = (path for path in folder.glob("*/") if not path.name.startswith((".", "__")))
+    return sorted(path for path in visible if not is_image(path) and holds_labels(path))
 
 
 def _by_stem(folder: Path, wanted: Callable[[Path], bool]) -> dict[str, Path]:

@@ -40,6 +40,21 @@ def read_points(path: str | Path, marker_origin: int | None = None) -> np.ndarra
     return table.numbers(_axis_columns(table.header) or [])
 
 
+def read_scores(path: Path) -> np.ndarray:
+    """The `score` of each point of a table."""
+    if path.suffix.lower() == ".parquet":
+        from pyarrow import parquet
+
+        with reading(str(path)):
+            stored = parquet.read_table(path)
+        for name in (name for name in stored.column_names if name.lower() == "score"):
+            return stored[name].to_numpy().astype(float)
+    elif table := find_table(path, read_lines(path), lambda row: _axis_columns(row) is not None):
+        for column in (i for i, name in enumerate(table.header) if name.lower() == "score"):
+            return table.numbers([column, *(_axis_columns(table.header) or [])])[:, 0]
+    raise InputError(f"{path} has no column score, which a curve needs. Give a table of `detect`.")
+
+
 def _axis_columns(header: list[str]) -> list[int] | None:
     """Where z (if any), y and x stand. napari's columns are axis-0, axis-1 and axis-2."""
     names = [re.sub(r"\s*[(\[](px|pixels?|voxels?)[)\]]$", "", name.lower()) for name in header]

@@ -1,13 +1,16 @@
 """Text tables as people save them: any common separator, decimal mark, title and blank rows."""
 
 import csv
+import io
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -112,9 +115,12 @@ def read_lines(path: Path) -> list[str]:
 
 
 def find_table(
-    path: Path, lines: list[str], is_header: Callable[[list[str]], bool]
+    path: Path, lines: list[str], is_header: Callable[[list[str]], bool], numeric: bool = True
 ) -> Table | None:
-    """The table under the first line that `is_header` accepts, split by any separator."""
+    """The table under the first line that `is_header` accepts, split by any separator.
+
+    A `numeric` one is told from a title by the numbers under it; any other by being the last.
+    """
     doubtful = None
     for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER], 1):
         line = re.sub(r"^#+ *", "", line[:100_000])
@@ -123,13 +129,39 @@ def find_table(
             header = [cell.strip() for cell in cells]
             table = Table(path, header, lines[number:], number + 1, separator)
             if is_header(header):
-                if not _is_title(table):
+                if not (_is_title(table) if numeric else _is_above_header(table, is_header)):
                     return table
                 doubtful = table
     return doubtful
+
+
+def _is_above_header(table: Table, is_header: Callable[[list[str]], bool]) -> bool:
+    return find_table(table.path, table.lines[:10], is_header, numeric=False) is not None
 
 
 def _is_title(table: Table) -> bool:
     """Words such as "Cells in x, y and z" name our columns too, but have no numbers under them."""
     _, cells = next(table.rows(), (0, ["0"]))
     return all(math.isnan(_number(cell, mark)) for cell in cells for mark in ".,")
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """None is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return "'" * value.lstrip().startswith(tuple("=+-@")) + value
+        return f"{value:.7g}" if isinstance(value, float) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in chain([header], rows))
+    return text.getvalue().encode(errors="replace")
+
+
+def check_replaceable(path: Path, header: Sequence[str]) -> None:
+    """Only a table of the same kind is written over."""
+    first = as_csv(header, [])
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(first)) != first:
+                raise InputError(f"{path} holds something else. Choose another name.")

@@ -15,7 +15,7 @@ def save_weights(path: Path, weights: Any) -> None:
     (path / "commit_success.txt").write_text("")
 
 
-def load_weights(path: Path, like: Any) -> Any:
+def load_weights(path: Path, like: Any, cure: str = "Copy the whole model again") -> Any:
     """Restore into a tree of NumPy arrays, so that the device that saved them does not matter."""
     import orbax.checkpoint as ocp
 
@@ -23,4 +23,4 @@ def load_weights(path: Path, like: Any) -> Any:
         with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
             return checkpointer.restore(path.resolve(), args=ocp.args.StandardRestore(like))
     except Exception as error:  # Orbax wraps TensorStore's failures in a plain Exception
-        raise InputError(f"{path} is missing or damaged. Copy the whole model again.") from error
+        raise InputError(f"{path} is missing or damaged. {cure}.") from error

@@ -9,19 +9,17 @@ from jax import Array
 
 from jaxcell.geometry import Shape
 from jaxcell.nets.convolution import (
-    as_planes,
+    START_LOGIT,
     convolve,
     dense,
     depth_to_space,
     every,
     in_3d,
+    masked_planes,
     on_cpu,
     plane_by_plane,
     space_to_depth,
 )
-
-# Centres are rare, so the map starts near zero.
-START_LOGIT = -3.0
 
 
 class CompactUNet(nn.Module):
@@ -64,9 +62,8 @@ class CompactUNet(nn.Module):
     @nn.compact
     def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
         stride = in_3d(self.stride)
-        mask = as_planes(jnp.ones_like(images) if inside is None else inside.astype(images.dtype))
-        x = space_to_depth(as_planes(images) * mask, stride)
-        mask = every(mask, stride)
+        x, mask = masked_planes(images, inside)
+        x, mask = space_to_depth(x, stride), every(mask, stride)
         size = in_3d((3,) * len(self.stride))
         kernel, bias = self._weights("stem", (*size, x.shape[-1], self.widths[0]))
         x = plane_by_plane(

@@ -17,6 +17,8 @@ from jaxcell.geometry import Shape
 GRADIENT_PIXELS = 1024
 # Features with more values than this are streamed plane by plane on a CPU.
 STREAMED_ABOVE = 1 << 20
+# Centres are rare, so a map starts near zero.
+START_LOGIT = -3.0
 
 
 def on_cpu() -> bool:
@@ -63,12 +65,23 @@ def _planar_backward(stride: Shape, saved: tuple[Array, Array], dy: Array) -> tu
     """On a CPU, both of XLA's own gradients are about ten times slower than these."""
     x, kernel = saved
     height, width, _, filters = kernel.shape
-    count, rows, columns, _ = x.shape
+    _, rows, columns, _ = x.shape
     gaps = [(0, (n - 1) % s, s - 1) for n, s in zip((rows, columns), stride, strict=True)]
     spread = lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
     # Flipping the flattened kernel keeps XLA from folding the flip into its slow convolution.
     flipped = kernel.reshape(height * width, -1)[::-1].reshape(kernel.shape).swapaxes(2, 3)
     dx = _conv2d(spread, flipped, (1, 1))
+
+    # The shifted copies are the cost, so they are made of the side with fewer channels.
+    if stride == (1, 1) and filters < x.shape[-1]:
+        turned = _correlations(dy, x, (height, width), stride).reshape(-1, height * width, filters)
+        return dx, turned[:, ::-1].swapaxes(0, 1).reshape(kernel.shape)
+    return dx, _correlations(x, dy, (height, width), stride).T.reshape(kernel.shape)
+
+
+def _correlations(moved: Array, fixed: Array, size: Shape, stride: Shape) -> Array:
+    """Each channel of `fixed` times each shift and channel of `moved`, summed over the pixels."""
+    (count, rows, columns, channels), (height, width) = moved.shape, size
 
     def add_piece(total: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
         padded = jnp.pad(piece[0], [(0, 0), (height // 2,) * 2, (width // 2,) * 2, (0, 0)])
@@ -78,13 +91,12 @@ def _planar_backward(stride: Shape, saved: tuple[Array, Array], dy: Array) -> tu
             for j in range(width)
         ]
         patches = jnp.concatenate(views, axis=-1).reshape(-1, total.shape[1])
-        return total + piece[1].reshape(-1, filters).T @ patches, None
+        return total + piece[1].reshape(-1, len(total)).T @ patches, None
 
     together = math.gcd(count, 2 ** int(math.log2(max(1, GRADIENT_PIXELS / (rows * columns)))))
-    pieces = tuple(a.reshape(-1, together, *a.shape[1:]) for a in (x, dy))
-    start = jnp.zeros((filters, kernel.size // filters), kernel.dtype)
-    total, _ = lax.scan(add_piece, start, (pieces[0], pieces[1]))
-    return dx, total.T.reshape(kernel.shape)
+    pieces = tuple(a.reshape(-1, together, *a.shape[1:]) for a in (moved, fixed))
+    start = jnp.zeros((fixed.shape[-1], height * width * channels), moved.dtype)
+    return lax.scan(add_piece, start, (pieces[0], pieces[1]))[0]
 
 
 _planar.defvjp(_planar_forward, _planar_backward)
@@ -109,12 +121,15 @@ def plane_by_plane(stage: Callable[..., Array], x: Array, *others: Array, reach:
         thickness = a.shape[1] // count
         return lax.dynamic_slice_in_dim(a, index * thickness, thickness, axis=1)
 
+    def plane(z: Array) -> Array:
+        return jnp.where((z >= 0) & (z < x.shape[1]), lax.dynamic_slice_in_dim(x, z, 1, axis=1), 0)
+
     def one(index: Array) -> Array:
-        around = [
-            jnp.where((index + dz >= 0) & (index + dz < count), slab(x, index + dz), 0)
-            for dz in range(-reach, reach + 1)
-        ]
-        return stage(jnp.concatenate(around, axis=1), *(slab(a, index) for a in others))
+        thickness = x.shape[1] // count
+        before = [plane(index * thickness + dz) for dz in range(-reach, 0)]
+        after = [plane((index + 1) * thickness + dz) for dz in range(reach)]
+        around = jnp.concatenate([*before, slab(x, index), *after], axis=1)
+        return stage(around, *(slab(a, index) for a in others))
 
     slabs = lax.map(one, jnp.arange(count))
     return slabs.reshape(1, -1, *slabs.shape[3:])
@@ -138,9 +153,11 @@ def depth_to_space(x: Array, factors: Shape) -> Array:
     return blocks.transpose(0, 1, 4, 2, 5, 3, 6, 7).reshape(batch, *fine, -1)
 
 
-def as_planes(images: Array) -> Array:
-    """A batch of 2D or 3D images as features with one channel."""
-    return images.reshape(len(images), -1, *images.shape[-2:], 1)
+def masked_planes(images: Array, inside: Array | None) -> tuple[Array, Array]:
+    """A batch of 2D or 3D images as features with one channel, zero outside, and their mask."""
+    mask = jnp.ones_like(images) if inside is None else inside.astype(images.dtype)
+    shape = len(images), -1, *images.shape[-2:], 1
+    return (images * mask).reshape(shape), mask.reshape(shape)
 
 
 def in_3d(sizes: Shape) -> Shape:

@@ -1,4 +1,4 @@
-"""The `unet` of BCFind-v2, the baseline."""
+"""The U-Nets of BCFind-v2: plain, with attention, and residual."""
 
 from typing import Any
 
@@ -7,32 +7,49 @@ from flax import linen as nn
 from jax import Array
 
 from jaxcell.geometry import Shape
-from jaxcell.nets.convolution import as_planes, convolve, depth_to_space, every, in_3d, pad_planes
+from jaxcell.nets.attention import EfficientChannelAttention, SkipAttention, SqueezeExcite
+from jaxcell.nets.convolution import START_LOGIT, every, in_3d, masked_planes
+from jaxcell.nets.layers import SAME, convolve_padded, convolve_transposed, max_pool
+
+ATTENTION_IN_BLOCKS = {"se": SqueezeExcite, "eca": EfficientChannelAttention}
 
 
-def convolve_padded(x: Array, kernel: Array, stride: Shape = (1, 1, 1)) -> Array:
-    return convolve(pad_planes(x, len(kernel) // 2), kernel, stride)
+class Blocks(nn.Module):
+    """What the published networks are made of. Features are zero where `mask` is."""
+
+    def kernel_for(self, name: str, size: Shape, x: Array, width: int) -> Array:
+        # Not truncated: that takes longer to compile than a short run can spare.
+        he = nn.initializers.variance_scaling(2.0, "fan_in", "normal")
+        return self.param(name, he, (*in_3d(size), x.shape[-1], width))
+
+    def activate(self, x: Array, mask: Array, train: bool) -> Array:
+        return nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)) * mask
+
+    def logits(self, x: Array, size: Shape, shape: Shape) -> Array:
+        bias = self.param("head_bias", nn.initializers.constant(START_LOGIT), ())
+        return (convolve_padded(x, self.kernel_for("head", size, x, 1)) + bias).reshape(shape)
 
 
-def convolve_transposed(x: Array, kernel: Array, stride: Shape) -> Array:
-    """Insert zeros after each voxel and convolve, computed at the coarse resolution.
+def _strides(ndim: int) -> list[Shape]:
+    """Of the four steps down."""
+    return [in_3d((2,) * ndim)] * 2 + [SAME] * 2
 
-    Along an axis of stride 2, even outputs see the middle tap alone and odd ones the outer two.
+
+class PublishedUNet(Blocks):
+    """Blocks of convolution, batch norm and ReLU; called like `CompactUNet`.
+
+    `attention` is "se" or "eca" in every block, or "skip" on every skip. Those pool over the
+    whole input, and so need `Windowed` around them.
     """
-    for axis in reversed(range(3)):
-        if stride[axis] == 2:
-            first, middle, last = jnp.split(kernel, 3, axis)
-            zero = jnp.zeros_like(middle)
-            phases = [[zero, middle, zero], [zero, first, last]]
-            kernel = jnp.concatenate([jnp.concatenate(taps, axis) for taps in phases], axis=-1)
-    return depth_to_space(convolve_padded(x, kernel), stride)
-
-
-class PublishedUNet(nn.Module):
-    """Blocks of convolution, batch norm and ReLU; called like `CompactUNet`."""
 
     ndim: int
     filters: int = 16
+    kernel: Shape = ()
+    attention: str = ""
+
+    @property
+    def size(self) -> Shape:
+        return self.kernel or (3,) * self.ndim
 
     @property
     def multiple(self) -> Shape:
@@ -41,7 +58,7 @@ class PublishedUNet(nn.Module):
     @property
     def reach(self) -> Shape:
         # 1 + 1 + 2 on the way down, 4 blocks of 4 at the bottom, then 4 + 2 + 1 on the way up.
-        return (27,) * self.ndim
+        return tuple(27 * (n // 2) + 3 * (n == 1) for n in self.size)
 
     @property
     def working_bytes(self) -> float:
@@ -55,24 +72,68 @@ class PublishedUNet(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
-        same, halve = (1, 1, 1), in_3d((2,) * self.ndim)
-        mask = as_planes(jnp.ones_like(images) if inside is None else inside.astype(images.dtype))
-        x, skips = as_planes(images) * mask, []
+        def finish(x: Array, mask: Array) -> Array:
+            x = self.activate(x, mask, train)
+            attend = ATTENTION_IN_BLOCKS.get(self.attention)
+            return attend()(x, mask) if attend else x
 
-        def kernel(name: str, x: Array, width: int) -> Array:
-            shape = (*in_3d((3,) * self.ndim), x.shape[-1], width)
-            return self.param(name, nn.initializers.he_normal(), shape)
-
-        def activate(x: Array, mask: Array) -> Array:
-            return nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)) * mask
-
-        for level, stride in enumerate([same, halve, halve, same, same]):
+        (x, mask), skips = masked_planes(images, inside), []
+        for level, stride in enumerate([SAME, *_strides(self.ndim)]):
             skips.append((x, mask, stride))
             mask = every(mask, stride)
-            weights = kernel(f"encode{level}", x, self.filters * 2**level)
-            x = activate(convolve_padded(x, weights, stride), mask)
+            kernel = self.kernel_for(f"encode{level}", self.size, x, self.filters * 2**level)
+            x = finish(convolve_padded(x, kernel, stride), mask)
         for level, (skip, mask, stride) in enumerate(skips[:0:-1]):
-            x = convolve_transposed(x, kernel(f"decode{level}", x, skip.shape[-1]), stride)
-            x = jnp.concatenate([activate(x, mask), skip], axis=-1)
-        bias = self.param("head_bias", nn.initializers.constant(-3.0), ())
-        return (convolve_padded(x, kernel("head", x, 1)) + bias).reshape(images.shape)
+            kernel = self.kernel_for(f"decode{level}", self.size, x, skip.shape[-1])
+            x = finish(convolve_transposed(x, kernel, stride), mask)
+            if self.attention == "skip":
+                skip = SkipAttention()(skip, x, mask)
+            x = jnp.concatenate([x, skip], axis=-1)
+        return self.logits(x, self.size, images.shape)
+
+
+class Residual(Blocks):
+    """Full pre-activation (He et al. 2016). With a `stride`, it doubles the resolution."""
+
+    size: Shape
+    width: int
+    stride: Shape = SAME
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+        hidden = self.activate(x, every(mask, self.stride), train)
+        first = self.kernel_for("first", self.size, hidden, self.width)
+        hidden = self.activate(convolve_transposed(hidden, first, self.stride), mask, train)
+        # A block starts close to the identity, so that 52 layers learn as soon as 10.
+        second = 0.2 * self.kernel_for("second", self.size, hidden, self.width)
+        if x.shape[-1] != self.width:
+            x = convolve_padded(x, 0.7 * self.kernel_for("shortcut", (1, 1), x, self.width))
+        for axis, factor in enumerate(self.stride, 1):
+            x = jnp.repeat(x, factor, axis)
+        return (x + convolve_padded(hidden, second)) * mask
+
+
+class ResidualUNet(Blocks):
+    """The steps of `PublishedUNet`, each of three residual blocks: 52 layers."""
+
+    ndim: int
+    filters: int = 16
+    kernel: Shape = ()
+
+    @nn.compact
+    def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+        size = self.kernel or (3,) * self.ndim
+        (x, mask), skips = masked_planes(images, inside), []
+        x = convolve_padded(x, self.kernel_for("stem", (7,) * self.ndim, x, self.filters)) * mask
+        x = Residual(size, self.filters)(x, mask, train)
+        for stride in _strides(self.ndim):
+            skips.append((x, mask, stride))
+            x, mask, width = max_pool(x, stride), every(mask, stride), 2 * x.shape[-1]
+            for _ in range(3):
+                x = Residual(size, width)(x, mask, train)
+        for skip, mask, stride in reversed(skips):
+            x = Residual(size, skip.shape[-1], stride)(x, mask, train)
+            x = jnp.concatenate([x, skip], axis=-1)
+            for _ in range(2):
+                x = Residual(size, skip.shape[-1])(x, mask, train)
+        return self.logits(self.activate(x, mask, train), (1, 1), images.shape)

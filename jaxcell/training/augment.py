@@ -30,6 +30,24 @@ def vary_appearance(
     return patch + np.float32(strength * offset)
 
 
+def vary_as_published(
+    patch: np.ndarray, span: tuple[float, float], rng: np.random.Generator, strength: float
+) -> np.ndarray:
+    """BCFind-v2's noise, blur, gamma and brightness, on a scale where `span` is 0 to 1."""
+    low, height = np.float32(span[0]), np.float32(span[1] - span[0] or 1)
+    changes = [
+        lambda x, amount: x + rng.standard_normal(x.shape, np.float32) * 0.03 * abs(amount),
+        lambda x, amount: ndimage.gaussian_filter(x, 0.5 * abs(amount)),
+        lambda x, amount: np.sign(x) * np.abs(x) ** (1 + 0.2 * amount),
+        lambda x, amount: x + 0.06 * amount,
+    ]
+    patch = (patch - low) / height
+    for index in rng.permutation(len(changes)):
+        if rng.random() < 0.4:
+            patch = changes[index](patch, strength * rng.uniform(-1, 1))
+    return low + height * patch
+
+
 def empty_field(shape: Shape, cell: Lengths, rng: np.random.Generator) -> np.ndarray:
     """A constant or noisy field without cells, which densely labelled crops never show.
 

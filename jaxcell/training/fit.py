@@ -2,45 +2,50 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import optax
-from jax import Array
 
 from jaxcell.config import TrainingConfig
 from jaxcell.detection import Card, Model
 from jaxcell.detection.labelled import LabelledImage
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box
-from jaxcell.nets import Network, init_variables
-from jaxcell.progress import Progress
-from jaxcell.training.patches import Batch, Example, PatchSampler, patch_shape
+from jaxcell.nets import patch_shape
+from jaxcell.progress import Progress, log
+from jaxcell.training.checkpoints import Checkpoints, Position
+from jaxcell.training.examples import Store
+from jaxcell.training.optimisers import learning_rate_share
+from jaxcell.training.patches import Batch, PatchSampler
+from jaxcell.training.steps import Trainer
 
-WARM_UP_STEPS = 30
-# A time budget never gives fewer, because a shorter run learns nothing.
-MIN_STEPS = 200
-CENTRE_WEIGHT = 4.0
+# A time budget gives at least this many steps, or else this long: a shorter run learns nothing.
+MIN_STEPS, MIN_SECONDS = 200, 20.0
+VALIDATION_PATCHES = 32
+# Early on, the curve also has a row for every few steps.
+EARLY_STEPS, EARLY_ROWS = 1000, 100
+CURVE_COLUMNS = ("step", "loss", "validation_loss", "learning_rate")
 
 
 @dataclass(frozen=True)
-class Budget:
-    """A number of steps, or else a `time.monotonic` by which to finish."""
+class Means:
+    """What a run may use: time up to `deadline`, checkpoints, and a folder to stream from."""
 
-    steps: int | None = None
     deadline: float = math.inf
+    checkpoints: Checkpoints | None = None
+    stream_from: Path | None = None
 
 
-def learning_rate_share(step: int, steps: float) -> float:
-    """Warm up, hold for the first half, and fall to zero.
+class Fitted(NamedTuple):
+    """`curve` has the `CURVE_COLUMNS`; `validation` are the patches behind its third."""
 
-    The first half does not depend on `steps`. A timed run can therefore settle its length half
-    way, and a run of that many steps repeats it exactly.
-    """
-    return min((step + 1) / WARM_UP_STEPS, 1, 2 * (1 - step / steps))
+    model: Model
+    curve: list[list[Any]]
+    validation: list[Batch]
 
 
 def fit_model(
@@ -48,105 +53,117 @@ def fit_model(
     images: Sequence[LabelledImage],
     held_out: Mapping[str, Box],
     config: TrainingConfig,
-    seed: int,
-    budget: Budget,
+    means: Means,
     start: Any = None,
-) -> Model:
+) -> Fitted:
     """Train the card's network on all but `held_out`, from the variables `start` if any."""
-    examples = [
-        Example.of(image, config, held_out.get(image.name))
-        for image in images
-        if held_out.get(image.name) != Box.whole(image.volume.shape)
-    ]
-    if not any(len(example.points) for example in examples):
-        raise InputError("There are too few points to set some aside for validation. Mark more.")
-    sampler = PatchSampler(examples, patch_shape(card.grid, card.network.multiple), config, seed)
-    variables, steps = _fit(card.network, sampler, config, seed, budget, start)
+    network, grid = card.network, card.grid
+    shape = card.architecture.window or patch_shape(config, grid, network.multiple)
+    rate = config.learning_rate if start is None else config.fine_tuning_rate
+    with Store(config, means.stream_from) as store:
+        examples, parts, progress = [], [], Progress("Reading")
+        for number, image in enumerate(images, 1):
+            box = held_out.get(image.name)
+            if box != Box.whole(image.volume.shape):
+                examples.append(store.example(image, box))
+            if box:
+                parts.append(store.example(*image.around(box, (1,) * grid.ndim), inside=True))
+            progress.update(number / len(images), image.name)
+        if not any(len(example.points) for example in examples):
+            raise InputError(
+                "There are too few points to set some aside for validation. Mark more."
+            )
+        sampler = PatchSampler(examples, shape, config)
+        plain = PatchSampler(parts, shape, config, plain=True)
+        validation = [plain.batch(i) for i in range(-(-VALIDATION_PATCHES // config.batch_size))]
+        steps = math.ceil(config.epochs * sampler.epoch) if config.epochs else config.steps
+        run = _Run(Trainer(network, config, rate), rate, validation, means, steps, start)
+        variables = run.finish(sampler)
     history = {
-        "seed": seed,
-        "steps": steps,
+        "seed": config.seed,
+        "steps": run.at.step,
+        "kept_step": run.at.best_step if config.keep == "best" else run.at.step,
         "start": "scratch" if start is None else "bundled",
         "config": asdict(config),
         "images": {image.name: image.fingerprint for image in images},
         "held_out": {name: (box.start, box.stop) for name, box in held_out.items()},
     }
-    return Model(replace(card, training=history), variables)
+    return Fitted(Model(replace(card, training=history), variables), run.at.curve, validation)
 
 
-def _fit(
-    network: Network,
-    sampler: PatchSampler,
-    config: TrainingConfig,
-    seed: int,
-    budget: Budget,
-    start: Any,
-) -> tuple[Any, int]:
-    """The trained variables and the number of steps taken."""
-    rate = config.learning_rate if start is None else config.fine_tuning_rate
-    optimiser = _optimiser(rate, config.weight_decay)
-    take_step = jax.jit(_step_function(network, optimiser), donate_argnums=0)
+class _Run:
+    def __init__(
+        self,
+        trainer: Trainer,
+        rate: float,
+        validation: list[Batch],
+        means: Means,
+        steps: int | None,
+        start: Any,
+    ) -> None:
+        self.trainer, self.config, self.rate = trainer, trainer.config, rate
+        self.validation, self.means = validation, means
+        self.at, self.state = Position(steps=steps), trainer.first_state(self.config.seed, start)
+        self.best = jax.device_get(self.state[0]) if self.config.keep == "best" else None
+        if means.checkpoints and (saved := means.checkpoints.restore((self.state, self.best))):
+            self.at, (state, self.best) = saved
+            self.state = jax.device_put(state, trainer.everywhere)
+            log.info("Continuing from step %d", self.at.step)
+        if trainer.devices > 1:
+            log.info("Sharing each batch between %d devices", trainer.devices)
 
-    def first_state(seed: Array, given: Any) -> tuple[Any, Any]:
-        variables = given or init_variables(network, seed)
-        return variables, optimiser.init(variables["params"])
+    def finish(self, sampler: PatchSampler) -> Any:
+        """The variables to keep."""
+        at, checkpoints, progress = self.at, self.means.checkpoints, Progress("Training")
+        batch, began, started = sampler.batch(at.step), None, time.monotonic()
+        while at.steps is None or at.step < at.steps:
+            share = learning_rate_share(at.step, at.steps or math.inf, self.config.restart_steps)
+            self.state, loss = self.trainer.take_step(self.state, batch, at.step, share)
+            batch = sampler.batch(at.step + 1)  # while the device works
+            at.losses.append(last := float(loss))
+            at.step += 1
+            if not math.isfinite(last):
+                raise InputError(
+                    f"Training diverged at step {at.step}. Lower learning_rate in the config."
+                )
+            self._note(share)
+            now = time.monotonic()
+            if began is None:  # compiling is over
+                began = progress.start = now - at.used
+                # A network that is slow to compile here is so in tuning too.
+                left = self.means.deadline - now - 0.25 * (now - started)
+                at.allowed = at.allowed or max(left, 1e-9)
+            at.used = now - began
+            progress.update(self._settle_length(), f"step {at.step}, loss {last:.4f}")
+            if checkpoints and checkpoints.is_due:
+                checkpoints.save(at, (self.state, self.best))
+        return jax.device_get(self.state[0]) if self.best is None else self.best
 
-    state = jax.jit(first_state)(np.uint32(seed), start)
-    steps, step, loss, began = budget.steps or math.inf, 0, np.zeros(()), 0.0
-    progress = Progress("Training")
-    while step < steps:
-        batch = sampler.batch(step)  # while the device works on the step before
-        last_loss = float(loss)
-        state, loss = take_step(state, batch, learning_rate_share(step, steps))
-        step += 1
-        now = time.monotonic()
-        if step == 1:
-            began = progress.start = now  # compiling is over
-        elapsed = (now - began) / max(budget.deadline - began, 1e-9)
-        if steps == math.inf and elapsed >= 0.5 and 2 * step >= MIN_STEPS:
-            steps = 2 * step
-        done = step / steps if steps < math.inf else min(elapsed, step / MIN_STEPS)
-        progress.update(done, f"step {step}, loss {last_loss:.4f}")
-        if not math.isfinite(last_loss):
-            raise InputError(
-                f"Training diverged at step {step}. Lower learning_rate in the config."
-            )
-    return jax.device_get(state[0]), step
+    def _settle_length(self) -> float:
+        """Fix a timed run's steps when it is half over. Gives the share that is done."""
+        at = self.at
+        if at.steps is None:
+            least = max(at.step / MIN_STEPS, at.used / MIN_SECONDS)
+            done = min(at.used / (at.allowed or math.inf), least)
+            if done < 0.5:
+                return done
+            at.steps = 2 * at.step
+        return at.step / at.steps
 
-
-def _optimiser(rate: float, weight_decay: float) -> optax.GradientTransformation:
-    """Muon for the hidden kernels and Adam for the rest: far ahead of Adam alone in short runs."""
-
-    def as_matrix(path: Any, weights: Array) -> Any:
-        if weights.ndim < 2 or "head" in jax.tree_util.keystr(path):
-            return None
-        return optax.contrib.MuonDimensionNumbers(tuple(range(weights.ndim - 1)), weights.ndim - 1)
-
-    return optax.contrib.muon(
-        rate,
-        beta=0.9,
-        weight_decay=weight_decay,
-        adam_b2=0.99,
-        consistent_rms=0.2,
-        muon_weight_dimension_numbers=lambda tree: jax.tree.map_with_path(as_matrix, tree),
-    )
-
-
-def _step_function(network: Network, optimiser: optax.GradientTransformation) -> Callable[..., Any]:
-    def loss_of(params: Any, variables: Any, batch: Batch) -> tuple[Array, Any]:
-        logits, statistics = network.apply(
-            variables | {"params": params}, batch.images, batch.inside, True, mutable="batch_stats"
-        )
-        losses = optax.sigmoid_binary_cross_entropy(logits, batch.targets)
-        return (losses * (1 + CENTRE_WEIGHT * batch.targets) * batch.weights).mean(), statistics
-
-    def take_step(state: tuple[Any, Any], batch: Batch, rate: float) -> tuple[Any, Array]:
-        variables, moments = state
-        params = variables["params"]
-        (loss, statistics), grads = jax.value_and_grad(loss_of, has_aux=True)(
-            params, variables, batch
-        )
-        updates, moments = optimiser.update(grads, moments, params)
-        params = jax.tree.map(lambda value, update: value + rate * update, params, updates)
-        return ({**statistics, "params": params}, moments), loss
-
-    return take_step
+    def _note(self, share: float) -> None:
+        """Extend the curve, and keep the weights if they are the best so far."""
+        at, validation_loss = self.at, None
+        is_due = at.step % self.config.validate_every == 0 or at.step == at.steps
+        # At the first step, so that its compiling does not count as training.
+        if is_due or at.step == 1:
+            batches = self.validation
+            losses = [self.trainer.validation_loss(self.state[0], batch) for batch in batches]
+            validation_loss = float(np.mean(losses))
+            if at.best_loss is None or validation_loss < at.best_loss:
+                at.best_step, at.best_loss = at.step, validation_loss
+                if self.best is not None:
+                    self.best = jax.tree.map(np.array, self.state[0])
+        elif at.step > EARLY_STEPS or at.step % (EARLY_STEPS // EARLY_ROWS):
+            return
+        at.curve.append([at.step, float(np.mean(at.losses)), validation_loss, share * self.rate])
+        at.losses = []

@@ -1,5 +1,6 @@
 """Set labels aside for validation."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from jaxcell.geometry import Box
 IMAGES_FOR_WHOLE = 8
 # More would slow tuning, and no longer steady it.
 MAX_VALIDATION_POINTS = 3000
+# Tuning holds their maps in memory.
+MAX_VALIDATION_STEPS = 1 << 26
 
 
 def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[str, Box]:
@@ -18,7 +21,8 @@ def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[s
     rng = np.random.default_rng(seed)
     labelled = [images[i] for i in rng.permutation(len(images)) if len(images[i].points)]
     total = sum(len(image.points) for image in labelled)
-    share = min(share, MAX_VALIDATION_POINTS / total)
+    steps = sum(math.prod(image.grid.covering(image.volume.shape)) for image in labelled)
+    share = min(share, MAX_VALIDATION_POINTS / total, MAX_VALIDATION_STEPS / steps)
     boxes, wanted = {}, max(1, round(share * total))
     for image in labelled:
         count = len(image.points)

@@ -9,12 +9,12 @@ from jaxcell.geometry import Lengths, Shape
 SEPARATION = 3.5
 
 
-def adaptive_sigmas(points: np.ndarray, sigma: float) -> np.ndarray:
-    """`sigma` for each point in µm, narrowed down to half where another point is near."""
+def adaptive_sigmas(points: np.ndarray, sigma: float, least: float) -> np.ndarray:
+    """`sigma` for each point in µm, narrowed down to `least` where another point is near."""
     if len(points) < 2:
         return np.full(len(points), sigma)
     nearest = KDTree(points).query(points, k=2)[0][:, 1]
-    return np.clip(nearest / SEPARATION, sigma / 2, sigma)
+    return np.clip(nearest / SEPARATION, least, sigma)
 
 
 def draw_gaussians(

@@ -1,6 +1,7 @@
 """Open and check a folder of labelled images."""
 
-import math
+import hashlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +11,16 @@ from jaxcell.detection import Card
 from jaxcell.detection.frame import place
 from jaxcell.detection.labelled import LabelledImage, labelled_parts
 from jaxcell.errors import InputError
-from jaxcell.geometry import times
+from jaxcell.geometry import Box, times
 from jaxcell.io import Volume, open_image, read_points
-from jaxcell.io.cache import cached
-from jaxcell.io.folders import labelled_images_in, regions_beside, stem
+from jaxcell.io.cache import cached_together
+from jaxcell.io.folders import regions_beside
 from jaxcell.io.points import as_rank
 from jaxcell.io.regions import read_regions
 from jaxcell.regions import Regions
 from jaxcell.workflows.models import common_rank
+
+CACHE_BYTES = 256 << 20
 
 
 class Labelled(NamedTuple):
@@ -34,21 +37,20 @@ class Labelled(NamedTuple):
             return [whole]
         return list(labelled_parts(whole, frame, self.regions, card.network.multiple))
 
-    @property
-    def voxels(self) -> int:
-        """How many are labelled, at most."""
-        boxes = self.regions.hulls() if self.regions else [self.volume]
-        return sum(math.prod(box.shape) for box in boxes)
-
 
 def open_labelled(
-    folder: Path, voxel_size: Any, axes: str | None, channel: int | None, marker_origin: int | None
+    pairs: Mapping[str, tuple[Path, Path]],
+    voxel_size: Any,
+    axes: str | None,
+    channel: int | None,
+    marker_origin: int | None,
 ) -> list[Labelled]:
+    """From each image and its points file, by name."""
     dataset: list[Labelled] = []
-    pairs = labelled_images_in(folder)
-    volumes = [cached(open_image(image, voxel_size, axes, channel)) for image, _ in pairs]
+    volumes = [open_image(image, voxel_size, axes, channel) for image, _ in pairs.values()]
     common_rank(volumes)
-    for (image, table), volume in zip(pairs, volumes, strict=True):
+    volumes = cached_together(volumes, CACHE_BYTES)
+    for (name, (image, table)), volume in zip(pairs.items(), volumes, strict=True):
         points = as_rank(read_points(table, marker_origin), volume.ndim, table)
         # Viewers that count from a pixel's corner put a click on the last pixel up to its size.
         outside = ((points < -0.5) | (points > volume.shape)).any(axis=1)
@@ -68,7 +70,20 @@ def open_labelled(
                     "of the whole image."
                 )
             points = points[inside]
-        dataset.append(Labelled(stem(image), volume, np.unique(points, axis=0), regions))
+        dataset.append(Labelled(name, volume, np.unique(points, axis=0), regions))
     if not any(len(item.points) for item in dataset):
-        raise InputError(f"The points files in {folder} are all empty. Mark some cells.")
+        raise InputError(f"The points files in {table.parent} are all empty. Mark some cells.")
     return dataset
+
+
+def checksum(dataset: Sequence[Labelled]) -> str:
+    """Of the names, sizes and labels, and of some voxels beside each image's first point."""
+    digest = hashlib.sha256()
+    for name, volume, points, regions in dataset:
+        first = points[0] if len(points) else np.zeros(volume.ndim)
+        voxels = volume.read(Box.of(first, first).grown(4).clipped(volume.shape))
+        boxes = [end for box in regions.boxes for end in (box.start, box.stop)] if regions else []
+        digest.update(name.encode(errors="replace"))
+        for numbers in volume.shape, volume.known_voxel_size, points, boxes, voxels:
+            digest.update(np.asarray(numbers, "<f8").tobytes())
+    return digest.hexdigest()[:16]

@@ -1,22 +1,30 @@
 """`jaxcell evaluate`."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.geometry import as_voxel_size, positive
+from jaxcell.geometry import Lengths, Shape, as_voxel_size, positive, times
 from jaxcell.io import read_points
 from jaxcell.io.cells import read_record
-from jaxcell.io.folders import points_in, regions_beside, stem
-from jaxcell.io.formats import is_image, open_source
+from jaxcell.io.folders import image_of, points_in, regions_beside
+from jaxcell.io.formats import open_source
+from jaxcell.io.outputs import atomic, check_writable
 from jaxcell.io.places import is_path
-from jaxcell.io.points import as_rank
+from jaxcell.io.points import as_rank, read_scores
 from jaxcell.io.regions import read_regions
-from jaxcell.metrics import Scores, score_points
+from jaxcell.io.tables import as_csv, check_replaceable
+from jaxcell.metrics import Comparison, Curve, Scores
 from jaxcell.points import Cells
+from jaxcell.progress import log
+from jaxcell.regions import Regions
+
+CURVE_COLUMNS = ("threshold", "precision", "recall", "f1", "tp", "fp", "fn")
+CURVE_SUFFIXES = (".csv", ".png", ".pdf", ".svg")
 
 
 def evaluate(
@@ -26,6 +34,8 @@ def evaluate(
     *,
     voxel_size: Any = None,
     regions: str | Path | None = None,
+    border: Any = None,
+    curve: str | Path | None = None,
     marker_origin: int | None = None,
 ) -> Scores:
     """Match found points to true ones, one to one within `max_distance` µm.
@@ -34,23 +44,140 @@ def evaluate(
     stem, give scores pooled over their files. Without `voxel_size`, it comes from the
     detection's record or from the image beside a points file. Only the labelled `regions` (a
     table of boxes or a mask) count; by default those in a `_regions` file beside the truth.
+    Points within `border` µm of a face do not count. `curve` is a table or picture to save the
+    precision-recall curve as.
     """
-    max_distance = positive(max_distance, "--max-distance")
-    total = Scores()
-    for pair in _pairs(found, truth):
-        both = [_positions(side, marker_origin) for side in pair]
+    scoring = _Scoring(max_distance, voxel_size, regions, border, marker_origin)
+    pairs = _pairs(found, truth)
+    if curve is not None:
+        return _save_curve(Path(curve), scoring, pairs)
+    return sum((scoring.compare(pair).scores(scoring.distance) for pair in pairs), Scores())
+
+
+def precision_recall(
+    found: Any,
+    truth: Any,
+    max_distance: float,
+    *,
+    voxel_size: Any = None,
+    regions: str | Path | None = None,
+    border: Any = None,
+    marker_origin: int | None = None,
+) -> Curve:
+    """What `evaluate` would give at each threshold on the `score` of the found points."""
+    scoring = _Scoring(max_distance, voxel_size, regions, border, marker_origin)
+    return scoring.curve(_pairs(found, truth))[0]
+
+
+def compare(
+    found: np.ndarray,
+    truth: np.ndarray,
+    voxel_size: Lengths,
+    regions: Regions | None,
+    core: tuple[np.ndarray, np.ndarray] | None,
+) -> Comparison:
+    """From positions in voxels. Those count that lie in the `regions` and in the `core`."""
+
+    def counts(points: np.ndarray) -> np.ndarray:
+        labelled = regions.contains(points) if regions else np.ones(len(points), bool)
+        return labelled & ((points >= core[0]) & (points < core[1])).all(1) if core else labelled
+
+    truth = truth[regions.contains(truth)] if regions else truth
+    return Comparison(found * voxel_size, truth * voxel_size, counts(found), counts(truth))
+
+
+def core_of(
+    shape: Shape, voxel_size: Lengths, border: Any, name: str
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The least and greatest positions that are `border` µm from the image's faces."""
+    if border is None:
+        return None
+    try:
+        parts = border.split(",") if isinstance(border, str) else border
+        widths = np.broadcast_to(np.array(parts, float), len(shape)) / voxel_size
+    except ValueError:
+        widths = np.array(np.nan)
+    if not (widths >= 0).all():
+        raise InputError(
+            f"--border is one length in µm, or one for each of {len(shape)} axes, not {border}."
+        )
+    if (2 * widths >= shape).any():
+        size = times(np.multiply(shape, voxel_size))
+        raise InputError(f"--border {border} leaves nothing of {name}, which is {size} µm.")
+    return np.where(widths, widths - 0.5, -np.inf), np.where(widths, shape - widths - 0.5, np.inf)
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    max_distance: float
+    voxel_size: Any
+    regions: str | Path | None
+    border: Any
+    marker_origin: int | None
+
+    @property
+    def distance(self) -> float:
+        return positive(self.max_distance, "--max-distance")
+
+    def compare(self, pair: tuple[Any, Any]) -> Comparison:
+        both = [_positions(side, self.marker_origin) for side in pair]
         ndim = min((points.shape[1] for points in both if len(points)), default=0)
-        if ndim:
-            size = _voxel_size(pair, voxel_size, ndim)
-            ours, theirs = (as_rank(p, ndim, _name(s)) for p, s in zip(both, pair, strict=True))
-            marked = regions or (is_path(pair[1]) and regions_beside(Path(pair[1])))
-            counted = None
-            if marked:
-                shape = next((known.shape for known in _recorded(pair) if known.shape), None)
-                labelled = read_regions(Path(marked), ndim, shape)
-                theirs, counted = theirs[labelled.contains(theirs)], labelled.contains(ours)
-            total += score_points(ours * size, theirs * size, max_distance, counted)
-    return total
+        if not ndim:
+            return compare(np.empty((0, 2)), np.empty((0, 2)), (1, 1), None, None)
+        size = _voxel_size(pair, self.voxel_size, ndim)
+        found, truth = (as_rank(p, ndim, _name(side)) for p, side in zip(both, pair, strict=True))
+        marked = self.regions or (is_path(pair[1]) and regions_beside(Path(pair[1])))
+        shape: Any = ()
+        if marked or self.border is not None:
+            shape = next((known.shape[-ndim:] for known in _recorded(pair) if known.shape), None)
+        if self.border is not None and shape is None:
+            raise InputError(
+                f"Nothing records the shape of the image of {_name(pair[0])}, which --border "
+                "needs. Keep the image beside the true points, under the same stem."
+            )
+        regions = read_regions(Path(marked), ndim, shape) if marked else None
+        core = core_of(shape, size, self.border, _name(pair[0]))
+        return compare(found, truth, size, regions, core)
+
+    def curve(self, pairs: list[tuple[Any, Any]]) -> tuple[Curve, Scores]:
+        scores, gains, wanted = [_scores(found) for found, _ in pairs], [], 0
+        for pair, score in zip(pairs, scores, strict=True):
+            comparison = self.compare(pair)
+            gains.append(comparison.gains(score, self.distance))
+            wanted += int(comparison.wanted.sum())
+        tp, fp = np.concatenate(gains).sum(axis=0).tolist()
+        curve = Curve.of(np.concatenate(scores), np.concatenate(gains), wanted)
+        return curve, Scores(tp, fp, wanted - tp)
+
+
+def _scores(found: Any) -> np.ndarray:
+    if isinstance(found, Cells):
+        return found.score
+    if not is_path(found):
+        raise InputError("A curve needs each point's score. Give the Cells, or their table.")
+    return read_scores(Path(found))
+
+
+def _save_curve(path: Path, scoring: _Scoring, pairs: list[tuple[Any, Any]]) -> Scores:
+    kind = path.suffix.lower()
+    if kind not in CURVE_SUFFIXES or path.is_dir():
+        raise InputError(f"Cannot write {path}: --curve is a file of {', '.join(CURVE_SUFFIXES)}.")
+    tables = [Path(side) for pair in pairs for side in pair if is_path(side)]
+    check_writable(path, [*tables, *filter(None, map(image_of, tables))])
+    if kind == ".csv":
+        check_replaceable(path, CURVE_COLUMNS)
+    curve, scores = scoring.curve(pairs)
+    if kind == ".csv":
+        columns = (getattr(curve, name).tolist() for name in CURVE_COLUMNS)
+        content = as_csv(CURVE_COLUMNS, zip(*columns, strict=True))
+    else:
+        from jaxcell.report import precision_recall_picture
+
+        content = precision_recall_picture(curve, kind[1:])
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+    log.info("Average precision %.4f, down to the least score given", curve.average_precision)
+    return scores
 
 
 def _name(side: Any) -> str:
@@ -115,8 +242,6 @@ def _recorded(pair: tuple[Any, Any]) -> Iterator[_Recorded]:
             yield _Recorded(side.record.get("shape"), side.voxel_size)
         elif is_path(side) and (record := read_record(Path(side))):
             yield _Recorded(record["shape"], record["voxel_size"])
-        elif is_path(side):
-            for image in Path(side).parent.iterdir():
-                if stem(image) == stem(Path(side)) and is_image(image):
-                    source = open_source(image)
-                    yield _Recorded(source.space_shape, source.voxel_size)
+        elif is_path(side) and (image := image_of(Path(side))):
+            source = open_source(image)
+            yield _Recorded(source.space_shape, source.voxel_size)

@@ -9,6 +9,7 @@ from jaxcell.detection.model import CARD, load_model
 from jaxcell.geometry import times
 from jaxcell.io.formats import open_source
 from jaxcell.io.places import name_of
+from jaxcell.nets import count_parameters
 
 
 def info(path: str | Path | None = None) -> dict[str, str]:
@@ -44,7 +45,8 @@ def _image_facts(path: str | Path) -> dict[str, str]:
 def _model_facts(path: Path) -> dict[str, str]:
     model = load_model(path)
     card, scores = model.card, model.card.validation
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(model.variables["params"]))
+    parameters = count_parameters(model.variables)
+    arch = card.architecture.module or card.architecture.arch
     suits = {
         "voxel size": f"{times(card.voxel_size)} µm",
         "diameter": f"{card.diameter:g} µm",
@@ -52,7 +54,7 @@ def _model_facts(path: Path) -> dict[str, str]:
     }
     return {
         "model": str(path),
-        "architecture": f"{card.architecture.arch}, {card.grid.ndim}D, {parameters:,} parameters",
+        "architecture": f"{arch}, {card.grid.ndim}D, {parameters:,} parameters",
         **({"cells": "of any size; trained on simulation"} if card.is_general else suits),
         "training": "{steps} steps from {start}, seed {seed}".format(**card.training),
         "threshold": f"{card.detector.threshold:.3g}",

@@ -11,7 +11,7 @@ from jaxcell.detection.model import check_model_output
 from jaxcell.geometry import Box, Grid
 from jaxcell.io.configs import read_config
 from jaxcell.progress import Progress
-from jaxcell.training.fit import Budget, fit_model
+from jaxcell.training.fit import Means, fit_model
 from jaxcell.training.simulated import simulated_image
 from jaxcell.tuning import new_card, tune_detector
 from jaxcell.workflows.tuning import log_validation
@@ -34,7 +34,8 @@ def pretrain(config: str | Path | PretrainingConfig, output: str | Path) -> Mode
         progress.update(index / config.images, f"image {index}")
     validation = images[: int(np.ceil(config.training.validation_share * config.images))]
     held_out = {image.name: Box.whole(config.shape) for image in validation}
-    model = fit_model(card, images, held_out, config.training, config.seed, Budget(config.steps))
+    recipe = config.training.with_options(seed=config.seed, steps=config.steps)
+    model = fit_model(card, images, held_out, recipe, Means()).model
     history = model.card.training | {"images": {}, "held_out": {}, "simulated": config.images}
     model = replace(model, card=replace(model.card, training=history))
 

@@ -1,9 +1,10 @@
 """`jaxcell train`."""
 
 import math
+import shutil
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,29 +12,42 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcell import report
+from jaxcell.blockwise import Budget, RunRecord
+from jaxcell.blockwise.record import record_folder
 from jaxcell.config import TrainingConfig
-from jaxcell.detection import Model, bundled_model
+from jaxcell.detection import Card, Model, bundled_model
 from jaxcell.detection.frame import place
-from jaxcell.detection.model import check_model_output
+from jaxcell.detection.labelled import LabelledImage
+from jaxcell.detection.model import (
+    EXPERTS_PICTURE,
+    LOSS_PICTURE,
+    LOSS_TABLE,
+    check_model_output,
+)
 from jaxcell.errors import InputError
-from jaxcell.geometry import Box, positive
+from jaxcell.geometry import Box
 from jaxcell.io import Volume
-from jaxcell.io.configs import read_config
+from jaxcell.io.folders import labelled_images_in
+from jaxcell.io.tables import as_csv
 from jaxcell.nets import design_network
-from jaxcell.progress import duration, log
-from jaxcell.training.fit import Budget, fit_model
+from jaxcell.progress import duration, in_bytes, log
+from jaxcell.training.checkpoints import Checkpoints
+from jaxcell.training.examples import BYTES_PER_VOXEL
+from jaxcell.training.fit import CURVE_COLUMNS, Fitted, Means, fit_model
+from jaxcell.training.routing import patches_by_expert
 from jaxcell.training.split import hold_out
 from jaxcell.tuning import new_card, tune_detector
-from jaxcell.workflows.datasets import Labelled, open_labelled
+from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
 from jaxcell.workflows.models import guess_diameter
-from jaxcell.workflows.tuning import check_seed, log_validation
+from jaxcell.workflows.recipes import Recipe
+from jaxcell.workflows.tuning import log_validation
 
-DEFAULT_MINUTES = 2.0
 MIN_POINTS = 4
-# Training holds its images in memory, at 4 bytes a voxel.
-MAX_TRAINING_VOXELS = 4_000_000_000
+# Images that would take more of the memory budget than this are streamed from disk.
+IMAGES_SHARE = 0.25
 # Cells so small that the bundled model would multiply the voxels by more train from scratch.
-MAX_ENLARGEMENT = 4.0
+MAX_GROWTH_TO_FINE_TUNE = 4.0
 # Starting Python and importing JAX, and saving the model.
 OVERHEAD_SECONDS = 3.0
 
@@ -46,64 +60,141 @@ def train(
     diameter: float | None = None,
     minutes: float | None = None,
     steps: int | None = None,
-    seed: int = 0,
-    arch: str | None = None,
+    seed: int | None = None,
+    arch: Any = None,
     fine_tune: bool | None = None,
     config: str | Path | TrainingConfig | None = None,
     dark: bool | None = None,
     axes: str | None = None,
     channel: int | None = None,
     marker_origin: int | None = None,
+    memory: str | int | None = None,
 ) -> Model:
     """Train on a folder of images with points files, tune the detector, and save to `output`.
 
-    The budget is `minutes` (2 by default) for the whole call, or else `steps`. Whether cells
-    are dark is read from the points, unless `dark` says. Training starts from the bundled model
-    where that suits, unless `fine_tune` is false, and then never ends worse than it started.
+    The budget is `minutes` (2 by default) for the whole call, or else `steps`. `arch` is a name
+    or a Flax module. Options override the `config`. Whether cells are dark is read from the
+    points, unless `dark` says. Training starts from the bundled model where that suits, unless
+    `fine_tune` is false, and then never ends worse than it started.
+
+    With an `output`, a call that was stopped continues when it is made again.
     """
-    start = time.monotonic()
-    recipe = _recipe(config, arch, fine_tune)
-    budget, deadline = _budget(start, minutes, steps)
-    check_seed(seed)
+    start, budget = time.monotonic(), Budget.of(memory)
+    options = {"diameter": diameter, "minutes": minutes, "steps": steps, "seed": seed}
+    recipe = Recipe.of(config, arch, voxel_size, fine_tune=fine_tune, **options)
     if output is not None:
         check_model_output(Path(output))
-    dataset = open_labelled(Path(data), voxel_size, axes, channel, marker_origin)
-    count = _check_amount(dataset, data)
-    volumes = [item.volume for item in dataset]
-    if diameter is None:
-        diameter = guess_diameter(volumes, bundled_model(volumes[0].ndim), dark)
-    typical = sorted(volumes, key=lambda v: math.prod(v.known_voxel_size))[(len(volumes) - 1) // 2]
-    grid, architecture = design_network(recipe.arch, typical.known_voxel_size, diameter)
-    if dark is None:
-        dark = _cells_are_dark(dataset, diameter)
-    card, origin = new_card(architecture, grid, dark), None
-    if recipe.fine_tune and recipe.arch == "compact":
-        bundled = bundled_model(grid.ndim)
-        frame = place(typical, bundled.card, diameter)
-        if frame.factors.prod() >= 1 / MAX_ENLARGEMENT:
-            card, origin = new_card(bundled.card.architecture, frame.grid, dark), bundled.variables
-
-    images = [image for item in dataset for image in item.for_model(card)]
-    held_out = hold_out(images, recipe.validation_share, seed)
-    task = "Training" if origin is None else "Fine-tuning the bundled model"
-    log.info("%s on %d %s cells", task, count, "dark" if dark else "bright")
-    model = fit_model(card, images, held_out, recipe, seed, budget, origin)
-
-    validation = [(image, held_out[image.name]) for image in images if image.name in held_out]
-    tuned = partial(tune_detector, validation=validation, seed=seed, deadline=deadline)
-    if origin is None:
-        model = tuned(model, trials=recipe.tuning_steps)
-    else:
-        threshold = bundled.card.detector.threshold
-        before = tuned(Model(model.card, origin), trials=1, threshold=threshold)
-        model = _no_worse_than(before, model, partial(tuned, trials=recipe.tuning_steps))
-    steps = model.card.training["steps"]
+    pairs = labelled_images_in(Path(data))
+    dataset = open_labelled(pairs, recipe.config.voxel_size, axes, channel, marker_origin)
+    check_amount(dataset, str(data))
+    opening = RunRecord.temporary()
     if output is not None:
-        model.save(output)
-        model = replace(model, path=Path(output))
-    log.info("Took %d steps and %s", steps, duration(time.monotonic() - start))
+        identity = {"recipe": recipe.identity, "dark": dark, "input": checksum(dataset)}
+        opening = RunRecord.open(record_folder(Path(output).resolve()), identity)
+    with opening as record:
+        model = Training(dataset, recipe, dark, budget, record, start).run()
+        if output is not None:
+            model.save(output)
+            model = replace(model, path=Path(output))
+        record.end()
+    log.info(
+        "Took %d steps and %s", model.card.training["steps"], duration(time.monotonic() - start)
+    )
     log_validation(model)
     return model
+
+
+def check_amount(dataset: Sequence[Labelled], name: str) -> None:
+    count = sum(len(item.points) for item in dataset)
+    if count < MIN_POINTS:
+        raise InputError(f"{name} has {count} points, and training needs {MIN_POINTS}. Mark more.")
+
+
+@dataclass(frozen=True)
+class Training:
+    """Of one model, which learns and guesses from nothing but `dataset`.
+
+    Its minutes count from the `time.monotonic` of `start`. `name` tells its checkpoints from
+    others in the `record`.
+    """
+
+    dataset: Sequence[Labelled]
+    recipe: Recipe
+    dark: bool | None
+    budget: Budget
+    record: RunRecord
+    start: float
+    name: str = "step"
+
+    def run(self) -> Model:
+        config, (card, origin) = self.recipe.config, self._starting_point()
+        images = [image for item in self.dataset for image in item.for_model(card)]
+        held_out = hold_out(images, config.validation_share, config.seed)
+        task = f"Training {self.recipe.name}" if origin is None else "Fine-tuning the bundled model"
+        count = sum(len(item.points) for item in self.dataset)
+        log.info("%s on %d %s cells", task, count, "dark" if card.dark else "bright")
+
+        seconds = 60 * (config.minutes or math.inf)
+        tuning_seconds = min(5 + 0.04 * seconds, 120)
+        deadline = self.start + seconds - OVERHEAD_SECONDS - tuning_seconds
+        checkpoints = None
+        if self.record.is_shared:
+            checkpoints = Checkpoints(self.record, self.name, config.checkpoint_seconds)
+        means = Means(deadline, checkpoints, self._streaming_folder(images))
+        fitted = fit_model(card, images, held_out, config, means, origin and origin.variables)
+
+        validation = [(image, held_out[image.name]) for image in images if image.name in held_out]
+        deadline += tuning_seconds
+        tuned = partial(tune_detector, validation=validation, seed=config.seed, deadline=deadline)
+        searched, attachments = partial(tuned, trials=config.tuning_steps), _attachments(fitted)
+        if origin is None:
+            return replace(searched(fitted.model), attachments=attachments)
+        unchanged = Model(fitted.model.card, origin.variables)
+        before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
+        return replace(_no_worse_than(before, fitted.model, searched), attachments=attachments)
+
+    def _starting_point(self) -> tuple[Card, Model | None]:
+        """The card to train, and the bundled model if that is to be fine-tuned."""
+        (config, own), dark = self.recipe, self.dark
+        volumes = [item.volume for item in self.dataset]
+        ndim, by_size = volumes[0].ndim, sorted(volumes, key=lambda v: np.prod(v.known_voxel_size))
+        diameter = config.diameter or guess_diameter(volumes, bundled_model(ndim), dark)
+        typical = by_size[(len(volumes) - 1) // 2]
+        grid, architecture = design_network(config, typical.known_voxel_size, diameter, own)
+        if dark is None:
+            dark = _cells_are_dark(self.dataset, diameter)
+        is_usual = config.arch == "compact" and config.binned and not config.width_of("compact")
+        if config.fine_tune and is_usual:
+            bundled = bundled_model(ndim)
+            frame = place(typical, bundled.card, diameter)
+            if frame.factors.prod() >= 1 / MAX_GROWTH_TO_FINE_TUNE:
+                return new_card(bundled.card.architecture, frame.grid, dark), bundled
+        return new_card(architecture, grid, dark, own), None
+
+    def _streaming_folder(self, images: Sequence[LabelledImage]) -> Path | None:
+        size = BYTES_PER_VOXEL * sum(math.prod(image.volume.shape) for image in images)
+        if size <= IMAGES_SHARE * self.budget.memory:
+            return None
+        folder = self.record.folder
+        if size > shutil.disk_usage(folder).free:
+            raise InputError(
+                f"The labelled images need {in_bytes(size)} of disk in {folder.parent}. Free "
+                "that, choose another -o, or name the labelled parts in a _regions file."
+            )
+        log.info("Streaming %s of images from disk", in_bytes(size))
+        return folder
+
+
+def _attachments(fitted: Fitted) -> dict[str, bytes]:
+    files = {
+        LOSS_TABLE: as_csv(CURVE_COLUMNS, fitted.curve),
+        LOSS_PICTURE: report.loss_picture(np.array(fitted.curve, float)),
+    }
+    if fitted.model.card.architecture.experts:
+        patches = patches_by_expert(fitted.model, fitted.validation)
+        log.info("The experts take %s validation patches", ", ".join(str(len(p)) for p in patches))
+        files[EXPERTS_PICTURE] = report.experts_picture(patches)
+    return files
 
 
 def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model]) -> Model:
@@ -123,39 +214,6 @@ def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model])
         )
     history = after.card.training | {"start_f1": before.card.validation["f1"], "kept": share}
     return replace(model, card=replace(model.card, training=history))
-
-
-def _recipe(
-    config: str | Path | TrainingConfig | None, arch: str | None, fine_tune: bool | None
-) -> TrainingConfig:
-    recipe = read_config(TrainingConfig, Path(config)) if isinstance(config, str | Path) else config
-    recipe = recipe or TrainingConfig()
-    fine_tune = recipe.fine_tune if fine_tune is None else fine_tune
-    return replace(recipe, arch=(arch or recipe.arch).lower(), fine_tune=fine_tune)
-
-
-def _budget(start: float, minutes: float | None, steps: int | None) -> tuple[Budget, float]:
-    """What the network may take, and when tuning has to end."""
-    if steps is not None:
-        if minutes is not None:
-            raise InputError("Give --minutes or --steps, not both.")
-        return Budget(steps=math.ceil(positive(steps, "--steps"))), math.inf
-    seconds = 60 * positive(DEFAULT_MINUTES if minutes is None else minutes, "--minutes")
-    end = start + seconds - OVERHEAD_SECONDS
-    return Budget(deadline=end - min(5 + 0.04 * seconds, 120)), end
-
-
-def _check_amount(dataset: Sequence[Labelled], data: object) -> int:
-    count = sum(len(item.points) for item in dataset)
-    if count < MIN_POINTS:
-        raise InputError(f"{data} has {count} points, and training needs {MIN_POINTS}. Mark more.")
-    voxels = sum(item.voxels for item in dataset)
-    if voxels > MAX_TRAINING_VOXELS:
-        raise InputError(
-            f"The images in {data} have {voxels:.1e} voxels, and the limit for training is "
-            f"{MAX_TRAINING_VOXELS:.0e}. Name the labelled parts in a _regions file."
-        )
-    return count
 
 
 def _cells_are_dark(dataset: Sequence[Labelled], diameter: float) -> bool:

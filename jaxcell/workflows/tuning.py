@@ -9,6 +9,7 @@ from jaxcell.detection import Model, load_model
 from jaxcell.detection.model import CARD, check_model_output, write_card
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, positive
+from jaxcell.io.folders import labelled_images_in
 from jaxcell.io.outputs import check_writable
 from jaxcell.progress import log
 from jaxcell.tuning import tune_detector
@@ -33,7 +34,7 @@ def tune(
     Of the images that the model was trained on, only the parts held out for validation count.
     The result is saved to `output`; without one, a model given as a folder gets a new card.
     """
-    check_seed(seed)
+    TrainingConfig(seed=seed)  # checks it
     positive(trials, "--trials")
     if max_distance is not None:
         positive(max_distance, "--max-distance")
@@ -47,7 +48,9 @@ def tune(
     card, validation = model.card, []
     if card.is_general:
         raise InputError("A general model has no cell size to tune at. Use `jaxcell train`.")
-    dataset = open_labelled(Path(data), voxel_size, axes, channel, marker_origin)
+    dataset = open_labelled(
+        labelled_images_in(Path(data)), voxel_size, axes, channel, marker_origin
+    )
     for image in (image for item in dataset for image in item.for_model(card)):
         if card.training["images"].get(image.name) != image.fingerprint:
             validation.append((image, Box.whole(image.volume.shape)))
@@ -66,11 +69,6 @@ def tune(
         write_card(model.card, in_place)
     log_validation(model)
     return model
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
 
 
 def log_validation(model: Model) -> None:

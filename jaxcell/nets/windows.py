@@ -1,0 +1,64 @@
+"""Run a network on windows of a fixed grid, so that it may pool over all that it sees."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array, lax
+
+from jaxcell.geometry import Shape
+
+
+@dataclass(frozen=True)
+class Windowed:
+    """`module` sees one `window` at a time, as it saw one patch in training.
+
+    Windows start at multiples of `multiple` from the input's origin, and overlap by twice the
+    `margin`. Each answers for all but its margins; the first also for its leading one.
+    """
+
+    module: nn.Module
+    window: Shape
+    margin: Shape
+
+    working_bytes = 24.0
+    prediction_type = jnp.float32
+
+    @property
+    def multiple(self) -> Shape:
+        return tuple(w - 2 * m for w, m in zip(self.window, self.margin, strict=True))
+
+    @property
+    def reach(self) -> Shape:
+        """The last window of a block lacks its far margins."""
+        return tuple(n - m if m else 0 for n, m in zip(self.multiple, self.margin, strict=True))
+
+    def init(self, key: Array, images: Array) -> Any:
+        return self.module.init(key, np.zeros((1, *self.window), images.dtype))
+
+    def apply(self, variables: Any, images: Array, inside: Array | None = None) -> Array:
+        """Logits for images whose shape is a multiple of `multiple`."""
+        inside = jnp.ones(images.shape, bool) if inside is None else inside
+        padding = [(0, 0), *((0, 2 * m) for m in self.margin)]
+        padded = [jnp.pad(array, padding) for array in (images, inside)]
+        step, size = np.array([1, *self.multiple]), (1, *self.window)
+        corners = np.argwhere(np.ones(images.shape // step, bool)) * step
+        steps, margin = np.indices(size, sparse=True), np.array([0, *self.margin])
+
+        def add(logits: Array, corner: Array) -> tuple[Array, None]:
+            image, seen = (lax.dynamic_slice(array, corner, size) for array in padded)
+            old = lax.dynamic_slice(logits, corner, size)
+            new = lax.cond(
+                seen.any(),
+                lambda: jnp.asarray(self.module.apply(variables, image, seen), old.dtype),
+                lambda: old,
+            )
+            # Later windows write over the far margins.
+            for axis, along in enumerate(steps):
+                new = jnp.where((along >= margin[axis]) | (corner[axis] == 0), new, old)
+            return lax.dynamic_update_slice(logits, new, corner), None
+
+        logits, _ = lax.scan(add, jnp.zeros_like(padded[0]), corners.astype(np.int32))
+        return logits[tuple(map(slice, images.shape))]

@@ -1,0 +1,82 @@
+"""Where a run of training has got to, saved so that it can be killed and go on."""
+
+import shutil
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcell.blockwise import RunRecord
+from jaxcell.errors import InputError
+from jaxcell.io.outputs import atomic, read_versioned, write_json
+from jaxcell.io.weights import load_weights, save_weights
+
+FORMAT, VERSION = "jaxcell-checkpoint", 1
+POSITION, ARRAYS = "position.json", "arrays"
+# However large the network, saving takes at most this share of the time.
+MAX_SAVING_SHARE = 0.03
+
+
+@dataclass
+class Position:
+    """With the seed, `step` is the whole random state: patches and noise follow from the two.
+
+    A timed run has `used` of its `allowed` seconds, and settles `steps` half way. `losses` are
+    those since the `curve`'s last row of step, loss, validation loss and learning rate.
+    """
+
+    step: int = 0
+    steps: int | None = None
+    used: float = 0.0
+    allowed: float | None = None
+    losses: list[float] = field(default_factory=list)
+    curve: list[list[Any]] = field(default_factory=list)
+    best_step: int = 0
+    best_loss: float | None = None
+
+
+class Checkpoints:
+    """The latest of the training called `name`, in a run's folder."""
+
+    def __init__(self, record: RunRecord, name: str, seconds: float) -> None:
+        self.record, self.folder, self.name, self.seconds = record, record.folder, name, seconds
+        self.next = time.monotonic() + seconds
+
+    def _saved(self) -> list[Path]:
+        return sorted(self.folder.glob(f"{self.name}-*.checkpoint"))
+
+    def restore(self, like: Any) -> tuple[Position, Any] | None:
+        """The position, and a tree of arrays shaped `like` another."""
+        if not self._saved():
+            return None
+        path, (leaves, tree) = self._saved()[-1], jax.tree.flatten(like)
+        cure = f"Delete {self.folder} to start again"
+        content = read_versioned(path / POSITION, FORMAT, VERSION)
+        if content is None:
+            raise InputError(f"{path / POSITION} is missing or damaged. {cure}.")
+        empty = [np.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
+        return Position(**content), jax.tree.unflatten(
+            tree, load_weights(path / ARRAYS, empty, cure)
+        )
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self.next
+
+    def save(self, position: Position, arrays: Any) -> None:
+        start, older = time.monotonic(), self._saved()
+        with atomic(self.folder / f"{self.name}-{position.step:012}.checkpoint") as folder:
+            folder.mkdir()
+            save_weights(folder / ARRAYS, jax.tree.leaves(jax.device_get(arrays)))
+            write_json(
+                folder / POSITION, {"format": FORMAT, "version": VERSION, **asdict(position)}
+            )
+        self.record.holds_work = True
+        for path in older:
+            shutil.rmtree(path)
+        now = time.monotonic()
+        # The first one also imports Orbax.
+        self.next = now + max(self.seconds, bool(older) * (now - start) / MAX_SAVING_SHARE)

@@ -1,0 +1,54 @@
+"""How weights follow their gradients, and how the rate changes over a run."""
+
+import math
+from typing import Any
+
+import jax
+import optax
+from jax import Array
+
+from jaxcell.config import TrainingConfig
+
+WARM_UP_STEPS = 30
+MOMENTUM = 0.9
+
+
+def learning_rate_share(step: int, steps: float, restart_steps: int | None = None) -> float:
+    """Warm up, hold for the first half and fall to zero; or else cosines that double in length.
+
+    The first half does not depend on `steps`. A timed run can therefore settle its length half
+    way, and a run of that many steps repeats it exactly.
+
+    >>> [round(learning_rate_share(step, 999, 100), 2) for step in (0, 50, 100, 200, 300)]
+    [1.0, 0.5, 1.0, 0.5, 1.0]
+    """
+    if restart_steps is None:
+        return min((step + 1) / WARM_UP_STEPS, 1, 2 * (1 - step / steps))
+    period = restart_steps << ((step // restart_steps + 1).bit_length() - 1)
+    return (1 + math.cos(math.pi * (step + restart_steps - period) / period)) / 2
+
+
+def optimiser_for(config: TrainingConfig, rate: float) -> optax.GradientTransformation:
+    if config.optimiser == "sgd":
+        decay = optax.add_decayed_weights(config.weight_decay)
+        return optax.chain(decay, optax.sgd(rate, MOMENTUM, nesterov=True))
+    if config.optimiser == "adam":
+        return optax.adamw(rate, weight_decay=config.weight_decay)
+    # Muon for the hidden kernels and Adam for the rest: far ahead of Adam alone in short runs.
+    return optax.contrib.muon(
+        rate,
+        beta=MOMENTUM,
+        weight_decay=config.weight_decay,
+        adam_b2=0.99,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=lambda tree: jax.tree.map_with_path(_as_matrix, tree),
+    )
+
+
+def _as_matrix(path: Any, weights: Array) -> Any:
+    name = jax.tree_util.keystr(path)
+    stacked = int(name.startswith("['expert']"))
+    if weights.ndim - stacked < 2 or "head" in name:
+        return None
+    last = weights.ndim - 1
+    return optax.contrib.MuonDimensionNumbers(tuple(range(stacked, last)), last)
