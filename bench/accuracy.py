@@ -22,7 +22,7 @@ def main():
         folder = args.data / name
         for seed in args.seeds:
             model = args.models / f"{name}-{seed}"
-            budget = ["--minutes", args.minutes, "--seed", seed]
+            budget = ["--minutes", args.minutes, "--seed", seed, "--no-masks"]
             _, seconds = command(
                 "train", folder / "train", "-o", model, *SETS[name].options, *budget
             )

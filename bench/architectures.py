@@ -7,7 +7,7 @@ from datasets import SETS, command, f1_of, hardware, mirrored_volume, verdict
 from peers import best_seconds
 
 import jaxcell
-from jaxcell.config import ARCHITECTURES
+from jaxcell.config import BCFIND
 from jaxcell.nets import count_parameters
 
 NAME, TARGET = "nuclei-lightsheet", 0.6
@@ -17,7 +17,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
     parser.add_argument("models", type=Path, help="where to keep the models, by architecture")
-    parser.add_argument("--arch", nargs="+", default=ARCHITECTURES)
+    parser.add_argument("--arch", nargs="+", default=["compact", *BCFIND])
     parser.add_argument("--minutes", type=float, default=3)
     args = parser.parse_args()
     folder, size = args.data / NAME, SETS[NAME].voxel_size

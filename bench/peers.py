@@ -137,19 +137,31 @@ def stardist(volume, args):
         return tile.size / best_seconds(lambda: model.predict_instances(tile, prob_thresh=0.999), 3)
 
 
+def stardist_2d(image, args):
+    """`predict_instances` on one plane, likewise without objects, on its faster grid of 2."""
+    from stardist.models import Config2D, StarDist2D
+
+    with tempfile.TemporaryDirectory() as folder:
+        model = StarDist2D(Config2D(n_channel_in=3, grid=(2, 2)), name="peer", basedir=folder)
+        tile = image[:1024, :1024]
+        seconds = best_seconds(lambda: model.predict_instances(tile, prob_thresh=0.999), 4)
+    return tile[..., 0].size / seconds
+
+
 PEERS = {
     "unet": published_unet,
     "unet_step": published_unet_step,
     "unet_gpu": published_unet_on_gpu,
     "blob_dog": blob_dog,
     "stardist": stardist,
+    "stardist_2d": stardist_2d,
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("volume", help="a .npy file, z y x")
-    parser.add_argument("--voxel-size", type=float, nargs=3, required=True)
+    parser.add_argument("--voxel-size", type=float, nargs="+", required=True)
     parser.add_argument("--diameter", type=float, required=True)
     args = parser.parse_args()
     volume = np.load(args.volume).astype(np.float32)

@@ -12,6 +12,7 @@ import numpy as np
 from csbdeep.utils import normalize
 from datasets import SETS
 from imageio.v3 import imread
+from peers import best_seconds
 from scipy import ndimage
 from stardist import Rays_GoldenSpiral, calculate_extents, fill_label_holes
 from stardist.models import Config2D, Config3D, StarDist2D, StarDist3D
@@ -93,6 +94,11 @@ def main():
         header = ",".join("zyx"[-ndim:])
         np.savetxt(args.output / f"{name}.csv", centres, "%.2f", ",", header=header, comments="")
     print(f"{args.set.name}: {deadline.steps} steps")
+    if ndim == 2:
+        tile = np.pad(image, [(0, 1024 - n) for n in image.shape[:2]] + [(0, 0)], "symmetric")
+        seconds = best_seconds(lambda: model.predict_instances(tile), 4)
+        count = len(model.predict_instances(tile)[1]["prob"])
+        print(f"{count} objects in 1024², {1.024**2 / seconds:.3f} Mpixel/s")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from jaxcell.workflows.evaluation import evaluate as evaluate
     from jaxcell.workflows.evaluation import precision_recall as precision_recall
     from jaxcell.workflows.information import info as info
+    from jaxcell.workflows.mapping import map as map
     from jaxcell.workflows.pretraining import pretrain as pretrain
+    from jaxcell.workflows.segmentation import segment as segment
     from jaxcell.workflows.suggestion import suggest as suggest
     from jaxcell.workflows.training import train as train
     from jaxcell.workflows.tuning import tune as tune
@@ -40,15 +42,18 @@ _HOMES = {
     "evaluate": "workflows.evaluation",
     "info": "workflows.information",
     "load_model": "detection",
+    "map": "workflows.mapping",
     "open_image": "io",
     "precision_recall": "workflows.evaluation",
     "pretrain": "workflows.pretraining",
     "read_points": "io",
+    "segment": "workflows.segmentation",
     "suggest": "workflows.suggestion",
     "train": "workflows.training",
     "tune": "workflows.tuning",
 }
-__all__ = list(_HOMES)
+# A star import leaves the built-in map alone.
+__all__ = [name for name in _HOMES if name != "map"]
 
 
 def __getattr__(name: str) -> Any:
@@ -58,4 +63,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import jaxcell
 from jaxcell import heap
 from jaxcell.errors import InputError
-from jaxcell.progress import log
+from jaxcell.progress import aligned, log
 
 app = typer.Typer(
     help="Find every cell in a microscope image. Axes are z,y,x and lengths are µm.",
@@ -45,8 +45,18 @@ Config = Annotated[Path | None, Option(help="A TOML recipe. Options override it.
 Border = Annotated[str | None, Option(metavar="Z,Y,X", help="Leave out these µm at each face.")]
 ARCH_HELP = (
     "compact (the default), unet, resunet, se-unet, eca-unet, attention-unet, mixture, "
-    "or package.module:Class."
+    "multiscale-fcrn, multiscale-cnn, fcrn, unet++, classic-unet, or package.module:Class."
 )
+Table = Annotated[
+    Path, Option("--output", "-o", help="A .csv or .parquet file; a folder for a folder of images.")
+]
+Threshold = Annotated[float | None, Option(help="The least score of a cell.")]
+Centres = Annotated[str | None, Option(help="dog, components or min-max. Default: the model's.")]
+TissueMask = Annotated[str | None, Option(help="An image of any resolution, or 'auto'.")]
+Probability = Annotated[Path | None, Option(help="Save the map as this .ome.zarr.")]
+ShardName = Annotated[str | None, Option(metavar="I/N", help="Do one job of an array.")]
+Scheduler = Annotated[str | None, Option(help="A dask scheduler's address.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the plan of the search, and stop.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -71,35 +81,83 @@ def before_any_command(
 def detect(
     context: typer.Context,
     image: Image,
-    output: Annotated[Path, _output("A .csv or .parquet file; a folder for a folder of images.")],
+    output: Table,
     model: ModelName = None,
     voxel_size: VoxelSize = None,
     diameter: Diameter = None,
     dark: Dark = None,
-    threshold: Annotated[float | None, Option(help="The least score of a cell.")] = None,
+    threshold: Threshold = None,
+    centres: Centres = None,
     axes: Axes = None,
     channel: Channel = None,
     level: Level = 0,
     time: Time = None,
-    mask: Annotated[str | None, Option(help="An image of any resolution, or 'auto'.")] = None,
-    probability: Annotated[Path | None, Option(help="Save the map as this .ome.zarr.")] = None,
+    mask: TissueMask = None,
+    probability: Probability = None,
     memory: Memory = None,
     scratch: Scratch = None,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Do one job of an array.")] = None,
-    scheduler: Annotated[str | None, Option(help="A dask scheduler's address.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and stop.")] = False,
+    shard: ShardName = None,
+    scheduler: Scheduler = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Find the cells in an image. If it is stopped, the same command continues."""
-    options = dict(locals())
-    if options.pop("context").obj:  # not in training, whose small buffers are slower on one heap
+    _search("detect", **locals())
+
+
+@app.command()
+def segment(
+    context: typer.Context,
+    image: Image,
+    output: Table,
+    labels: Annotated[Path | None, Option(help="Save a label image: .tif or .ome.zarr.")] = None,
+    outlines: Annotated[Path | None, Option(help="Save a .geojson file for QuPath.")] = None,
+    growth: Annotated[str, Option(help="competitive or watershed.")] = "competitive",
+    model: ModelName = None,
+    voxel_size: VoxelSize = None,
+    diameter: Diameter = None,
+    dark: Dark = None,
+    threshold: Threshold = None,
+    centres: Centres = None,
+    axes: Axes = None,
+    channel: Channel = None,
+    level: Level = 0,
+    time: Time = None,
+    mask: TissueMask = None,
+    probability: Probability = None,
+    memory: Memory = None,
+    scratch: Scratch = None,
+    shard: ShardName = None,
+    scheduler: Scheduler = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Find the cells, outline them, and measure their size, shape and colour."""
+    _search("segment", **locals())
+
+
+def _search(function: str, context: typer.Context, dry_run: bool, **options: Any) -> None:
+    if context.obj:  # not in training, whose small buffers are slower on one heap
         heap.keep_freed_memory()
         from jaxcell.blockwise import Budget
 
-        heap.return_freed_memory_near(Budget.of(memory).memory)
-    if options.pop("dry_run"):
-        _show(jaxcell.dry_run(**options), as_json=False)
+        heap.return_freed_memory_near(Budget.of(options["memory"]).memory)
+    if dry_run:
+        own = ("labels", "outlines", "growth")
+        _show(jaxcell.dry_run(**{k: v for k, v in options.items() if k not in own}), as_json=False)
     else:
-        jaxcell.detect(**options)
+        getattr(jaxcell, function)(**options)
+
+
+@app.command("map")
+def map_cells(
+    cells: Annotated[Path, Argument(help="A table of cells.")],
+    output: Annotated[Path, _output("A .tif file for the map.")],
+    value: Annotated[str, Option(help="count, density, or a column to average.")] = "density",
+    bin_size: Annotated[str, Option("--bin", metavar="Z,Y,X", help="In µm.")] = "100",
+    figure: Annotated[Path | None, Option(help=".png, .pdf or .svg. Default: beside it.")] = None,
+    voxel_size: VoxelSize = None,
+) -> None:
+    """Map the cells' number, density or any descriptor on a grid."""
+    jaxcell.map(**locals())
 
 
 @app.command()
@@ -129,6 +187,9 @@ def train(
     seed: TrainingSeed = None,
     arch: Annotated[str | None, Option(help=ARCH_HELP)] = None,
     fine_tune: FineTune = None,
+    masks: Annotated[
+        bool | None, Option(help="Learn outlines from _labels images. Default: in 2D.")
+    ] = None,
     config: Config = None,
     dark: Dark = None,
     axes: Axes = None,
@@ -214,8 +275,8 @@ def pretrain(
 
 @app.command()
 def evaluate(
-    found: Annotated[Path, Argument(help="Detections: a points file or a folder of them.")],
-    truth: Annotated[Path, Argument(help="True points: a points file or a folder of them.")],
+    found: Annotated[Path, Argument(help="A points file, a label image, or a folder.")],
+    truth: Annotated[Path, Argument(help="The true points or labels, likewise.")],
     max_distance: Annotated[float, Option(help="How far apart a pair may be, in µm.")],
     voxel_size: VoxelSize = None,
     regions: Annotated[Path | None, Option(help="Boxes or a mask: score only there.")] = None,
@@ -223,10 +284,12 @@ def evaluate(
     curve: Annotated[
         Path | None, Option(help="Save the precision-recall curve: .csv, .png, .pdf or .svg.")
     ] = None,
+    by_image: Annotated[bool, Option("--by-image", help="Each image's scores too.")] = False,
+    groups: Annotated[Path | None, Option(help="Each region's: a table of image, region.")] = None,
     marker_origin: MarkerOrigin = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score detections against true points."""
+    """Score detections and outlines against true points and masks."""
     options = {name: value for name, value in locals().items() if name != "as_json"}
     _show(jaxcell.evaluate(**options).as_dict(), as_json)
 
@@ -255,8 +318,14 @@ def _show(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts))
         return
+    regions = facts.pop("regions", {})
+    summaries = [{"region": name, **facts.pop(name)} for name in ("mean", "sd") if name in facts]
+    width = max(14, 1 + max(map(len, facts)))
     for name, value in facts.items():
-        print(f"{name:<14}{value:.4f}" if isinstance(value, float) else f"{name:<14}{value}")
+        print(name.ljust(width) + (f"{value:.4f}" if isinstance(value, float) else str(value)))
+    if regions:
+        rows = [{"region": name, **scores} for name, scores in regions.items()]
+        print(f"\n{aligned(list(rows[0]), rows + summaries)}")
 
 
 def run() -> None:

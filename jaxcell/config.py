@@ -12,7 +12,9 @@ from typing import Any, TypeVar
 from jaxcell.errors import InputError
 from jaxcell.geometry import Grid, Lengths, Shape, positive
 
-ARCHITECTURES = ("compact", "unet", "resunet", "se-unet", "eca-unet", "attention-unet", "mixture")
+BCFIND = ("unet", "resunet", "se-unet", "eca-unet", "attention-unet", "mixture")
+SECTIONS = ("multiscale-fcrn", "multiscale-cnn", "fcrn", "unet++", "classic-unet")
+ARCHITECTURES = ("compact", *BCFIND, *SECTIONS)
 # Stands for the architecture where it is a user's module.
 OWN = "own"
 MAX_PATCH_STEPS = 1 << 26
@@ -96,6 +98,11 @@ class Widths:
     eca_unet: int = 16
     attention_unet: int = 16
     mixture: int = 4
+    multiscale_fcrn: int = 8
+    multiscale_cnn: int = 16
+    fcrn: int = 16
+    unet_plus_plus: int = 8
+    classic_unet: int = 8
 
 
 CHOICES = {
@@ -104,6 +111,8 @@ CHOICES = {
     "keep": ("last", "best"),
     "precision": ("auto", "mixed", "full"),
     "augmentations": ("varied", "published"),
+    "mask_arch": ARCHITECTURES,
+    "centres": ("dog", "components"),
     "balance": ("load", "importance"),
 }
 # Each number lies from the first of its limits to the second.
@@ -114,6 +123,9 @@ LIMITS = {
     "weight_decay": (0, 1),
     "target_sigma": (0.05, 0.5),
     "target_voxels": (0.5, 100),
+    "target_disk": (0.5, 100),
+    "mask_share": (0.01, 0.9),
+    "mask_adam_rate": (1e-9, 1),
     "centre_weight": (0, 100),
     "augmentation": (0, 3),
     "validation_share": (0.001, 0.5),
@@ -165,6 +177,12 @@ class TrainingConfig:
     top_experts: int = 1
     balance: str = "load"
     balance_weight: float = 0.2
+    target_disk: float | None = None
+    centres: str = "dog"
+    masks: bool | None = None
+    mask_share: float = 0.25
+    mask_arch: str = "compact"
+    mask_adam_rate: float | None = None
 
     def __post_init__(self) -> None:
         for key, choices in CHOICES.items():
@@ -190,7 +208,7 @@ class TrainingConfig:
     def width_of(self, arch: str) -> int | None:
         if isinstance(self.width, int):
             return self.width
-        return getattr(self.width, arch.replace("-", "_"), None)
+        return getattr(self.width, _as_key(arch), None)
 
     def sigma(self, grid: Grid) -> float:
         """The width of a target, in µm."""
@@ -203,6 +221,22 @@ class TrainingConfig:
         given = {key: value for key, value in options.items() if value is not None}
         budgets: dict[str, Any] = dict.fromkeys(BUDGETS) if given.keys() & set(BUDGETS) else {}
         return dataclasses.replace(self, **(budgets | given))
+
+    @property
+    def for_mask(self) -> "TrainingConfig":
+        """The mask network's recipe, for steps of the centres' grid."""
+        shared = ("seed", "batch_size", "precision", "validation_share", "width", "patch")
+        recipe = TrainingConfig(
+            self.mask_arch, centre_weight=0, binned=False, fine_tuning_rate=0.005
+        )
+        recipe = recipe.with_options(**{key: getattr(self, key) for key in shared})
+        if self.mask_adam_rate:
+            rates = dict.fromkeys(["learning_rate", "fine_tuning_rate"], self.mask_adam_rate)
+            recipe = recipe.with_options(optimiser="adam", weight_decay=0, **rates)
+        return recipe.with_options(
+            steps=self.steps and math.ceil(self.mask_share * self.steps),
+            epochs=self.epochs and self.mask_share * self.epochs,
+        )
 
     @property
     def changes(self) -> dict[str, Any]:
@@ -237,6 +271,10 @@ def _require(holds: bool, name: str, rule: str) -> None:
         raise InputError(f"{name} must be {rule}.")
 
 
+def _as_key(written: str) -> str:
+    return written.lower().replace("-", "_").replace("++", "_plus_plus")
+
+
 def _one_of(choices: tuple[str, ...]) -> str:
     return f"{', '.join(choices[:-1])} or {choices[-1]}"
 
@@ -247,7 +285,7 @@ def from_mapping(kind: type[Settings], values: Any, source: object) -> Settings:
         raise InputError(f"{source}: expected a table of settings, not {values!r}.")
     hints, fields = typing.get_type_hints(kind), {}
     for written, value in values.items():
-        key = written.lower().replace("-", "_")
+        key = _as_key(written)
         if key not in hints:
             nearest = difflib.get_close_matches(key, hints, n=1, cutoff=0.5)
             cure = f"Did you mean {nearest[0]}?" if nearest else f"The keys are {', '.join(hints)}."

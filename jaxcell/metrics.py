@@ -1,7 +1,8 @@
 """One-to-one matching of points, and the scores that follow from it."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,8 @@ POINTS_PER_SOLVE = 500
 class Scores:
     """Counts of matched, spurious and missed points. Scores add up, which pools them.
 
+    `details` holds what `evaluate` adds: the scores of outlines, and those by region.
+
     >>> Scores(tp=3, fp=1, fn=1).f1
     0.75
     """
@@ -26,6 +29,7 @@ class Scores:
     tp: int = 0
     fp: int = 0
     fn: int = 0
+    details: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def precision(self) -> float:
@@ -39,6 +43,11 @@ class Scores:
     def f1(self) -> float:
         return self._share(2 * self.tp, self.fp + self.fn)
 
+    @property
+    def count_error(self) -> float | None:
+        """|found - true| / true, or None where nothing is true."""
+        return abs(self.fp - self.fn) / (self.tp + self.fn) if self.tp + self.fn else None
+
     def _share(self, right: int, wrong: int) -> float:
         """Finding nothing scores 1 where there was nothing to find, and 0 otherwise."""
         return right / (right + wrong) if right else float(self.fp + self.fn == 0)
@@ -46,9 +55,9 @@ class Scores:
     def __add__(self, other: "Scores") -> "Scores":
         return Scores(self.tp + other.tp, self.fp + other.fp, self.fn + other.fn)
 
-    def as_dict(self) -> dict[str, float]:
-        names = ("precision", "recall", "f1", "tp", "fp", "fn")
-        return {name: getattr(self, name) for name in names}
+    def as_dict(self) -> dict[str, Any]:
+        names = ("precision", "recall", "f1", "tp", "fp", "fn", "count_error")
+        return {name: getattr(self, name) for name in names} | self.details
 
 
 def candidate_pairs(found: np.ndarray, truth: np.ndarray, max_distance: float) -> sparse.csr_array:
@@ -216,3 +225,14 @@ def _assign(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.nd
     rows, columns = csgraph.min_weight_full_bipartite_matching(graph)
     real = columns < len(column_ids)
     return np.stack([row_ids[rows[real]], column_ids[columns[real]]], axis=1)
+
+
+def mean_and_sd(rows: Sequence[Mapping[str, Any]]) -> tuple[dict[str, float], dict[str, float]]:
+    """Of each share that two rows or more have. The deviation is the sample's."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {n: [row[n] for row in rows if isinstance(row.get(n), float)] for n in names}
+    columns = {name: values for name, values in columns.items() if len(values) > 1}
+    return (
+        {name: float(np.mean(values)) for name, values in columns.items()},
+        {name: float(np.std(values, ddof=1)) for name, values in columns.items()},
+    )

@@ -1,5 +1,6 @@
 """The result of a detection."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,10 +8,14 @@ import numpy as np
 
 from jaxcell.geometry import Lengths
 
+MEASURES = ("score", "radius_um", "intensity")
 
-def row_type(ndim: int) -> np.dtype:
-    measures = [(name, "f4") for name in ("score", "radius_um", "intensity")]
-    return np.dtype([("positions", "f8", ndim), *measures], align=True)
+
+def row_type(ndim: int, descriptors: Sequence[str] = ()) -> np.dtype:
+    # A slide's positions in µm need more digits than a float32 has.
+    more = [(name, "f8" if name.startswith("centroid") else "f4") for name in descriptors]
+    fields = [("positions", "f8", ndim), *((name, "f4") for name in MEASURES), *more]
+    return np.dtype(fields + [("id", "i8")] * bool(more), align=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +24,8 @@ class Cells:
 
     `positions` are (z, y, x) or (y, x) in voxels of the input. `record` holds the input, model and
     settings, as saved beside the table. `np.asarray(cells)` gives the positions.
+
+    `segment` adds `descriptors`, by column and with each cell's `id`, and may add their `labels`.
     """
 
     positions: np.ndarray
@@ -27,12 +34,15 @@ class Cells:
     intensity: np.ndarray
     voxel_size: Lengths
     record: dict[str, Any] = field(default_factory=dict, repr=False)
+    descriptors: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    labels: np.ndarray | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, rows: np.ndarray, voxel_size: Lengths, record: dict[str, Any]) -> "Cells":
         """From an array of `row_type`, without a copy."""
-        columns = rows["positions"], rows["score"], rows["radius_um"], rows["intensity"]
-        return cls(*columns, voxel_size, record)
+        positions, score, radius, intensity, *more = rows.dtype.names or ()
+        columns = rows[positions], rows[score], rows[radius], rows[intensity]
+        return cls(*columns, voxel_size, record, {name: rows[name] for name in more})
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -49,8 +59,5 @@ class Cells:
     def columns(self) -> dict[str, np.ndarray]:
         """The columns of `cells.csv`; `pandas.DataFrame(cells.columns)` makes a table of them."""
         axes = dict(zip("zyx"[-len(self.voxel_size) :], self.positions.T, strict=True))
-        return axes | {
-            "score": self.score,
-            "radius_um": self.radius_um,
-            "intensity": self.intensity,
-        }
+        ids = {"id": self.descriptors["id"]} if self.descriptors else {}
+        return ids | axes | {name: getattr(self, name) for name in MEASURES} | self.descriptors

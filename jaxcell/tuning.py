@@ -19,13 +19,14 @@ from jaxcell.config import (
 from jaxcell.detection import Card, Model
 from jaxcell.detection.frame import TOLERANCE
 from jaxcell.detection.labelled import LabelledImage
-from jaxcell.detection.plan import default_layout
+from jaxcell.detection.plan import Needs, default_layout
 from jaxcell.detection.scan import Candidates, Scan
 from jaxcell.geometry import Box, Grid
 from jaxcell.metrics import Scores, candidate_pairs, most_pairs
 from jaxcell.progress import Progress
 
 THRESHOLDS = np.geomspace(0.03, 1.2, 48)
+COMPONENT_THRESHOLDS = np.linspace(0.05, 0.8, 16)
 # In cell radii. A wider Gaussian would widen the halo of every block.
 WIDEST_GAUSSIAN = 1.1
 MIN_TRIALS = 8
@@ -63,11 +64,12 @@ class _Region:
     """A labelled box with its maps, which are drawn once for all trials."""
 
     def __init__(self, model: Model, image: LabelledImage, box: Box, max_distance: float) -> None:
-        self.image, self.box = image.around(box, model.card.network.multiple)
+        needs = Needs.of(model.card, image.grid)
+        self.image, self.box = image.around(box, needs.multiple)
         self.grid, self.max_distance = image.grid, max_distance
         widest = detector_at(image.grid.diameter, START | {"span": 1.001, "scales": 2})
-        volume = self.image.volume
-        layout = default_layout(volume, self.grid, model.card.network, widest)
+        volume, widest = self.image.volume, model.card.components or widest
+        layout = default_layout(volume, self.grid, needs, widest)
         self.scan = scan = Scan(volume, self.grid, image.levels, image.dark, model, widest, layout)
         self.maps = [(block, scan.draw(block, scan.read(block))) for block in scan.layout]
 
@@ -113,7 +115,8 @@ def tune_detector(
     max_distance = max_distance or diameter / 2
     recipe = from_mapping(TrainingConfig, model.card.training["config"], "The model's card")
     sigma = recipe.sigma(model.card.grid)
-    regions = [_Region(model, image, box, max_distance) for image, box in validation]
+    by_dog = model.with_centres("dog")
+    regions = [_Region(by_dog, image, box, max_distance) for image, box in validation]
     results: list[tuple[float, DetectorConfig, Scores]] = []
     progress = Progress("Tuning")
 
@@ -146,7 +149,20 @@ def tune_detector(
     )
     _, detector, scores = max(results, key=lambda result: result[0])
     summary = scores.as_dict() | {"max_distance": max_distance, "trials": len(results)}
-    return replace(model, card=replace(model.card, detector=detector, validation=summary))
+    model = replace(model, card=replace(model.card, detector=detector, validation=summary))
+    if model.card.components:
+        regions = [_Region(model, image, box, max_distance) for image, box in validation]
+        return _tune_components(model, model.card.components, regions)
+    return model
+
+
+def _tune_components(model: Model, settings: DetectorConfig, regions: Sequence[_Region]) -> Model:
+    """Each threshold makes other components, and so is a trial of its own."""
+    trials = [replace(settings, threshold=float(t)) for t in COMPONENT_THRESHOLDS]
+    scores = [sum((Scores(*r.counts(t)[0].tolist()) for r in regions), Scores()) for t in trials]
+    best = int(np.argmax(ndimage.gaussian_filter1d([score.f1 for score in scores], 1)))
+    summary = model.card.validation | scores[best].as_dict()
+    return replace(model, card=replace(model.card, components=trials[best], validation=summary))
 
 
 def _unusualness(trial: dict[str, Any], card: Card, sigma: float) -> np.ndarray:

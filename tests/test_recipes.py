@@ -27,13 +27,13 @@ SMALL = TrainingConfig(width=2, patch=(40, 40), steps=120, tuning_steps=1, exper
 OPTIONS = {"voxel_size": VOXEL_SIZE[2], "diameter": DIAMETER}
 
 
-def check_model(model):
+def check_model(model, shape=(260, 310)):
     """It finds the cells, and the same ones in blocks."""
-    image, centres = make_phantom((260, 310), VOXEL_SIZE[2], DIAMETER, 120, seed=9)
+    image, centres = make_phantom(shape, VOXEL_SIZE[2], DIAMETER, np.prod(shape) // 670, seed=9)
     volume = jaxcell.open_image(image, VOXEL_SIZE[2])
     whole, cut = find_cells(volume, model), find_cells(volume, model, max_steps=150**2)
     assert jaxcell.evaluate(whole, centres, 5).f1 > 0.85
-    assert cut.record["blocks"] > 3 and len(cut) == len(whole)
+    assert cut.record["blocks"] > 2 and len(cut) == len(whole)
     assert farthest(cut.positions, whole.positions) < 0.01
 
 

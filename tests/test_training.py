@@ -159,7 +159,7 @@ def test_the_default_config_file_holds_the_defaults():
         ("learning_rat = 0.1", "Did you mean learning_rate"),
         ("batch_size = 'four'", "batch_size must be of type int"),
         ("batch_size = 0", "batch_size must be from 1"),
-        ("arch = 'vgg'", "compact, unet, .* or mixture"),
+        ("arch = 'vgg'", "compact, unet, .* or classic-unet"),
         ("width.resnet = 8", "Did you mean resunet"),
         ("width = 'wide'", "width must be of type table or int"),
         ("kernel = [3, 4, 4]", "each 3, 5 or 7"),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -80,6 +80,13 @@ class Layout:
         window = tuple(int(along[i]) for along, i in zip(sizes, best, strict=True))
         slabs = np.array([along[i] for along, i in zip(touched, best, strict=True)]) / lengths
         return cls(shape, region, window, halo, multiple, int(np.argmin(slabs)))
+
+    def shared(self, max_voxels: float) -> "Layout":
+        """A single window grows by up to a quarter, so that like shapes share a compilation."""
+        common = round_up(self.window, [1 << max(0, n.bit_length() - 3) for n in self.window])
+        common = round_up(common, self.multiple)
+        fits = len(self) == 1 and math.prod(common) <= max_voxels
+        return replace(self, window=common) if fits else self
 
     @cached_property
     def _spans(self) -> list[list[Shape]]:

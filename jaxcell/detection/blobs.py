@@ -19,9 +19,10 @@ MAX_SHARE_OF_CONTRAST = 0.27
 MIN_ENCLOSED = 0.76
 
 
-def blob_scales(grid: Grid) -> DetectorConfig:
-    """Three scales around the cell's radius."""
-    return DetectorConfig(grid.diameter / 2 / RATIO, grid.diameter / 2 * RATIO, RATIO)
+def blob_scales(grid: Grid, min_max: bool = False) -> DetectorConfig:
+    """Three scales around the cell's radius. Those that only smooth, for min-max, are finer."""
+    middle = grid.diameter / 2 / RATIO**min_max
+    return DetectorConfig(middle / RATIO, middle * RATIO, RATIO)
 
 
 def blob_threshold(grid: Grid, levels: Levels) -> float:

@@ -25,7 +25,7 @@ class LabelledImage:
     """`volume` and `points` are in the model's frame; `levels` are those that `detect` finds.
 
     `known` says which voxels were searched for cells; None means all. It counts them in the
-    image that this one was cut from, where the first of ours is at `corner`.
+    image that this one was cut from, where the first of ours is at `corner`. `mask` is 1 in cells.
     """
 
     name: str
@@ -36,6 +36,7 @@ class LabelledImage:
     levels: Levels
     known: Callable[[Voxels], np.ndarray] | None = None
     corner: Shape = (0, 0, 0)
+    mask: Volume | None = None
 
     @classmethod
     def of(cls, name: str, frame: Frame, points: np.ndarray, dark: bool) -> "LabelledImage":
@@ -55,6 +56,7 @@ class LabelledImage:
         part = replace(
             self,
             volume=cropped(self.volume, wide),
+            mask=self.mask and cropped(self.mask, wide),
             points=self.points[wide.contains(self.points)] - wide.start,
             corner=wide.shifted(self.corner[-self.grid.ndim :]).start,
         )
@@ -68,6 +70,23 @@ class LabelledImage:
     def is_known(self, points: np.ndarray) -> np.ndarray:
         voxels = np.clip(np.floor(points + 0.5).astype(int), 0, np.subtract(self.volume.shape, 1))
         return self.covers(list(voxels.T))
+
+
+def interiors(labels: Volume) -> Volume:
+    """1 in a label image's cells, but 0 where two touch within a plane, so that they stay apart."""
+
+    def read(box: Box) -> np.ndarray:
+        wide = box.grown(1).clipped(labels.shape)
+        values = labels.read(wide)
+        inside = values != 0
+        for ids, kept in (values, inside), (values.swapaxes(-1, -2), inside.swapaxes(-1, -2)):
+            first, second = ids[..., :-1], ids[..., 1:]
+            apart = (first == second) | (first == 0) | (second == 0)
+            kept[..., :-1] &= apart
+            kept[..., 1:] &= apart
+        return inside[box.within(wide).slices].astype(np.uint8)
+
+    return replace(labels, dtype=np.dtype(np.uint8), read=read)
 
 
 def labelled_parts(

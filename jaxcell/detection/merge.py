@@ -1,6 +1,6 @@
 """From the blocks' candidates to cells, band by band, so that memory does not grow with them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from tempfile import TemporaryFile
 
@@ -85,9 +85,23 @@ def merged_rows(
     return run_blocks(bands(Box.whole(volume.shape), results), gather, prune, threads)
 
 
-def spooled(pieces: Iterable[np.ndarray], ndim: int, budget: Budget) -> np.ndarray:
-    """The pieces as one array. A large one maps a nameless file, and takes no memory until used."""
-    pieces, dtype = iter(pieces), row_type(ndim)
+def spooled(
+    pieces: Iterable[np.ndarray],
+    dtype: np.dtype,
+    budget: Budget,
+    write: Callable[[np.ndarray], None] | None = None,
+) -> np.ndarray:
+    """The pieces as one array. A large one maps a nameless file, and takes no memory until used.
+
+    Each piece is also given to `write`.
+    """
+
+    def written(piece: np.ndarray) -> np.ndarray:
+        if write:
+            write(piece)
+        return piece
+
+    pieces = map(written, pieces)
     held, size = [np.empty(0, np.uint8)], 0
     for piece in pieces:
         held.append(piece.view(np.uint8))

@@ -18,9 +18,11 @@ from jaxcell.io.weights import load_weights, save_weights
 from jaxcell.nets import Network, build_network, init_variables
 from jaxcell.nets.own import imported_module
 
-CARD, WEIGHTS = "card.json", "weights"
+CARD, WEIGHTS, MASK_WEIGHTS = "card.json", "weights", "mask_weights"
 LOSS_TABLE, LOSS_PICTURE, EXPERTS_PICTURE = ATTACHMENTS = "loss.csv", "loss.png", "experts.png"
 FORMAT, VERSION = "jaxcell-model", 2
+# Where no tuning has set them. The published erosion is 5 pixels, for neurons of about 60.
+EROSION_IN_DIAMETERS, COMPONENTS_THRESHOLD = 1 / 12, 0.4
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 
@@ -41,6 +43,8 @@ class Card:
     detector: DetectorConfig
     validation: dict[str, Any]
     training: dict[str, Any]
+    mask: NetworkConfig | None = None
+    components: DetectorConfig | None = None
     own: Any = None
 
     @property
@@ -54,8 +58,20 @@ class Card:
 
     def on(self, grid: Grid) -> "Card":
         """The card of the same weights, for cells of another size on the grid that suits them."""
-        detector = self.detector.scaled(grid.diameter / self.diameter)
-        return replace(self, **asdict(grid), detector=detector)
+        zoom = grid.diameter / self.diameter
+        components = self.components and self.components.scaled(zoom)
+        return replace(
+            self, **asdict(grid), detector=self.detector.scaled(zoom), components=components
+        )
+
+    @property
+    def finder(self) -> DetectorConfig:
+        """The settings that turn the map into centres."""
+        return self.components or self.detector
+
+    @property
+    def mask_network(self) -> Network | None:
+        return build_network(self.mask, len(self.voxel_size)) if self.mask else None
 
     @property
     def network(self) -> Network:
@@ -73,6 +89,7 @@ class Model:
     variables: Any
     path: Path | None = None
     attachments: Mapping[str, bytes] = field(default_factory=dict)
+    mask_variables: Any = None
 
     def __repr__(self) -> str:
         card = self.card
@@ -83,10 +100,30 @@ class Model:
         """Equal for models that find the same cells."""
         card = self.card
         facts = *card.grid.spacing, card.diameter, *card.tolerance, *astuple(card.detector)
-        digest = hashlib.sha256(np.array([*facts, card.dark], "<f8").tobytes())
-        for leaf in jax.tree.leaves(self.variables):
-            digest.update(np.asarray(leaf).tobytes())
-        return digest.hexdigest()
+        if card.components:
+            facts = *facts, *astuple(card.components)
+        masking = self.mask_variables if card.components else None
+        return _digest(np.array([*facts, card.dark], "<f8"), self.variables, masking)
+
+    @property
+    def mask_digest(self) -> str | None:
+        return _digest(self.mask_variables) if self.card.mask else None
+
+    def with_mask(self, mask: "Model | None") -> "Model":
+        """With the network of a model that was trained on masks, on the same grid."""
+        if mask is None:
+            return self
+        facts = {key: mask.card.training[key] for key in ("steps", "start")}
+        history = self.card.training | {"mask": facts}
+        card = replace(self.card, mask=mask.card.architecture, training=history)
+        return replace(self, card=card, mask_variables=mask.variables)
+
+    def with_centres(self, method: str, erosion: float | None = None) -> "Model":
+        """One that finds centres by "dog" or by "components"."""
+        radius = erosion or EROSION_IN_DIAMETERS * self.card.diameter
+        usual = DetectorConfig(radius, radius, overlap=0.95, threshold=COMPONENTS_THRESHOLD)
+        components = (self.card.components or usual) if method == "components" else None
+        return replace(self, card=replace(self.card, components=components))
 
     def save(self, path: str | Path) -> None:
         """Write the model to a folder that is new, empty or holds an earlier model."""
@@ -94,9 +131,18 @@ class Model:
         with atomic(Path(path)) as folder:
             folder.mkdir()
             save_weights(folder / WEIGHTS, self.variables)
+            if self.card.mask:
+                save_weights(folder / MASK_WEIGHTS, self.mask_variables)
             write_card(self.card, folder)
             for name, content in self.attachments.items():
                 (folder / name).write_bytes(content)
+
+
+def _digest(*trees: Any) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(trees):
+        digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()
 
 
 def write_card(card: Card, folder: Path) -> None:
@@ -111,7 +157,7 @@ def is_model(path: Path) -> bool:
 def check_model_output(path: Path) -> None:
     check_writable(path)
     if path.exists():
-        ours = {CARD, WEIGHTS, *ATTACHMENTS, ".DS_Store"} if is_model(path) else set()
+        ours = {CARD, WEIGHTS, MASK_WEIGHTS, *ATTACHMENTS, ".DS_Store"} if is_model(path) else set()
         if not path.is_dir() or {child.name for child in path.iterdir()} - ours:
             raise InputError(
                 f"{path} holds other things than a model. Choose a new folder with -o."
@@ -132,10 +178,14 @@ def load_model(path: str | Path, module: Any = None) -> Model:
     if card.architecture.arch == OWN:
         named = card.architecture.module, card.architecture.fields
         card = replace(card, own=imported_module(*named) if module is None else module)
-    shapes = jax.eval_shape(lambda: init_variables(card.network, 0))
-    like = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     attached = {name: (path / name).read_bytes() for name in ATTACHMENTS if (path / name).is_file()}
-    return Model(card, load_weights(path / WEIGHTS, like), path, attached)
+    mask = card.mask_network and _load_variables(path / MASK_WEIGHTS, card.mask_network)
+    return Model(card, _load_variables(path / WEIGHTS, card.network), path, attached, mask)
+
+
+def _load_variables(path: Path, network: Network) -> Any:
+    shapes = jax.eval_shape(lambda: init_variables(network, 0))
+    return load_weights(path, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
 
 
 @cache

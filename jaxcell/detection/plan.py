@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,11 +12,12 @@ from jaxcell.blockwise import Budget, Layout, Threads
 from jaxcell.blockwise.budget import decoding_bytes
 from jaxcell.config import DetectorConfig
 from jaxcell.detection.frame import Frame
+from jaxcell.detection.model import Card
 from jaxcell.detection.sample import SLABS, tile_shape
 from jaxcell.geometry import Box, Grid, Shape, round_up
 from jaxcell.io import Volume
 from jaxcell.io.cache import Caching
-from jaxcell.nets import Network
+from jaxcell.morphology.centres import components_reach, min_max_reach
 from jaxcell.peaks import gaussian_sigmas
 from jaxcell.peaks.profiles import ray_reach
 from jaxcell.peaks.scale_space import gaussian_reach
@@ -86,13 +88,40 @@ class Plan:
     peak: int
 
 
+class Needs(NamedTuple):
+    """Of what draws the map and finds its centres: alignment, context, and bytes for a step."""
+
+    multiple: Shape
+    reach: Shape
+    working_bytes: float
+
+    @classmethod
+    def of(cls, card: Card | None, grid: Grid, min_max: bool = False) -> "Needs":
+        if card is None:
+            if min_max:
+                return cls((1,) * grid.ndim, min_max_reach(grid), 2 * DETECTOR_BYTES)
+            return cls((1,) * grid.ndim, (0,) * grid.ndim, 0)
+        network = card.network
+        if not (components := card.on(grid).components):
+            return cls(network.multiple, network.reach, network.working_bytes)
+        mask = card.mask_network or network
+        reach = np.maximum(network.reach, mask.reach) + components_reach(
+            grid, components.min_radius
+        )
+        return cls(
+            round_up(np.lcm(network.multiple, mask.multiple), 1),
+            round_up(reach, 1),
+            max(network.working_bytes, mask.working_bytes, 2 * DETECTOR_BYTES),
+        )
+
+
 @dataclass(frozen=True)
 class _Work:
     """What a block of the grid needs."""
 
     volume: Volume
     grid: Grid
-    network: Network | None
+    needs: Needs
     widest: DetectorConfig
 
     @property
@@ -101,8 +130,7 @@ class _Work:
 
     @property
     def computing_bytes(self) -> float:
-        network = self.network.working_bytes if self.network else 0
-        return self.voxel_bytes + MAP_BYTES + max(DETECTOR_BYTES, network)
+        return self.voxel_bytes + MAP_BYTES + max(DETECTOR_BYTES, self.needs.working_bytes)
 
     def most_steps(self, machine: Machine, threads: Threads) -> float:
         if machine.device_memory is None:
@@ -115,34 +143,28 @@ class _Work:
     def layout(
         self, steps: float, region: Box | None = None, chunks: Shape | None = None, at_once: int = 1
     ) -> Layout:
-        multiple = self.network.multiple if self.network else (1,) * self.grid.ndim
-        halo = halo_of(self.grid, self.network, self.widest)
-        shape = self.grid.covering(self.volume.shape)
-        layout = Layout.plan(shape, halo, multiple, int(steps), region, chunks, at_once)
-        # Up to a quarter more, so that small images of like shapes share a compilation.
-        common = round_up(layout.window, [1 << max(0, n.bit_length() - 3) for n in layout.window])
-        common = round_up(common, multiple)
-        fits = len(layout) == 1 and math.prod(common) <= steps
-        return replace(layout, window=common) if fits else layout
+        halo = halo_of(self.grid, self.needs, self.widest)
+        shape, multiple = self.grid.covering(self.volume.shape), self.needs.multiple
+        return Layout.plan(shape, halo, multiple, int(steps), region, chunks, at_once).shared(steps)
 
 
-def halo_of(grid: Grid, network: Network | None, widest: DetectorConfig) -> Shape:
+def halo_of(grid: Grid, needs: Needs, widest: DetectorConfig) -> Shape:
     # One step for the maximum filter, and one for the margin that `Scan.peaks` adds.
     halo = np.add(gaussian_reach(gaussian_sigmas(widest.radii, grid.spacing)), 2)
     rays = np.add(ray_reach(grid.diameter / 2, grid.spacing), 1)
-    return tuple(np.maximum(halo + (network.reach if network else 0), rays).tolist())
+    return tuple(np.maximum(halo + needs.reach, rays).tolist())
 
 
-def default_layout(volume: Volume, grid: Grid, network: Network, widest: DetectorConfig) -> Layout:
+def default_layout(volume: Volume, grid: Grid, needs: Needs, widest: DetectorConfig) -> Layout:
     """For a volume that is on its grid already, one block at a time."""
-    work = _Work(volume, grid, network, widest)
+    work = _Work(volume, grid, needs, widest)
     return work.layout(work.most_steps(Machine.here(Budget.of()), Threads(1, 1)))
 
 
 def plan_search(
     volume: Volume,
     frame: Frame,
-    network: Network | None,
+    needs: Needs,
     widest: DetectorConfig,
     machine: Machine,
     region: Box,
@@ -150,7 +172,7 @@ def plan_search(
     max_steps: float,
 ) -> Plan:
     """The plan that is expected to be fastest. `is_wanted` says which boxes a mask leaves."""
-    work, budget = _Work(frame.view, frame.grid, network, widest), machine.budget
+    work, budget = _Work(frame.view, frame.grid, needs, widest), machine.budget
     chunks = chunks_in_steps(volume, frame)
 
     def step_bytes(threads: Threads) -> float:

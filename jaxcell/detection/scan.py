@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +12,11 @@ from jaxcell.blockwise import Block, Layout
 from jaxcell.config import DetectorConfig
 from jaxcell.detection.model import Model
 from jaxcell.detection.sample import read_bins
-from jaxcell.detection.steps import Maps, draw_maps, list_peaks
-from jaxcell.geometry import Grid
+from jaxcell.detection.steps import Maps, draw_maps, list_peaks, profiles_at
+from jaxcell.geometry import Box, Grid
 from jaxcell.intensity import Levels
 from jaxcell.io import Volume
+from jaxcell.morphology.centres import component_centres
 from jaxcell.peaks import gaussian_sigmas, gaussian_taps, prune_overlaps
 from jaxcell.peaks.scale_space import gaussian_reach
 
@@ -52,11 +54,14 @@ class Scan:
         model: Model | None,
         widest: DetectorConfig,
         layout: Layout,
+        min_max: bool = False,
     ) -> None:
         self.volume, self.grid, self.levels, self.layout = volume, grid, levels, layout
         self.sign = -1.0 if dark else 1.0
         self.network = model.card.network if model else None
-        self.variables = model.variables if model else None
+        self.min_max, self.by_components = min_max, bool(model and model.card.components)
+        self.masking = model.card.mask_network if model and self.by_components else None
+        self.variables = (model.variables, model.mask_variables) if model else (None, None)
         self.placed: dict[Any, Any] = {}
         self.unit = levels.unit(model.card.normalisation) if model else 1.0
         self.scales = widest.scales
@@ -73,17 +78,11 @@ class Scan:
     def draw(self, block: Block, voxels: np.ndarray, device: Any = None) -> Maps:
         if device not in self.placed:
             self.placed[device] = jax.device_put(self.variables, device)
-        image, centres = draw_maps(
-            jax.device_put(voxels, device),
-            self._extent(block),
-            self.sign,
-            self.levels.background,
-            self.unit,
-            self.placed[device],
-            grid=self.grid,
-            network=self.network,
-        )
-        return Maps(image, image if centres is None else centres)
+        scaling = self._extent(block), self.sign, self.levels.background, self.unit
+        run = partial(draw_maps, jax.device_put(voxels, device), *scaling, grid=self.grid)
+        image, centres = run(self.placed[device][0], network=self.network)
+        mask = run(self.placed[device][1], network=self.masking)[1] if self.masking else None
+        return Maps(image, image if centres is None else centres, mask)
 
     def peaks(self, block: Block, maps: Maps, detector: DetectorConfig) -> tuple[Candidates, float]:
         """The block's peaks and its top score.
@@ -92,34 +91,53 @@ class Scan:
         seam differently, each then has a copy, which pruning merges, where neither would have one.
         """
         box = block.write.grown(1).clipped(self.layout.shape).within(block.read)
+        find = self._components if self.by_components else self._maxima
+        positions, score, profiles, top = find(maps, self._extent(block), box, detector)
+        radius, intensity, enclosed = (column[: len(score)] for column in profiles)
+        intensity = self.sign * (intensity + self.levels.background)
+        found = Candidates(positions + block.read.start, score, radius, intensity, enclosed)
+        # Nothing is found where the image is constant, so that constant blocks can be skipped.
+        return found.select(np.flatnonzero(radius)), top
+
+    def _maxima(
+        self, maps: Maps, extent: np.ndarray, box: Box, detector: DetectorConfig
+    ) -> tuple[np.ndarray, np.ndarray, Any, float]:
         radii = np.pad(detector.radii, (0, self.scales - detector.scales), "edge")
         taps = gaussian_taps(gaussian_sigmas(radii, self.grid.spacing), self.reach)
-        gain = detector.gain(self.grid.ndim)
+        gain = 1.0 if self.min_max else detector.gain(self.grid.ndim)
         while True:
             maxima, profiles, top = jax.device_get(
                 list_peaks(
                     maps,
-                    self._extent(block),
+                    extent,
                     np.array([box.start, box.stop], np.int32),
                     taps,
                     detector.scales,
                     float(detector.threshold * gain),
                     grid=self.grid,
                     capacity=self.capacity,
+                    min_max=self.min_max,
                 )
             )
             if maxima.found <= len(maxima.values):
                 break
             self.capacity = max(self.capacity, _room_for(1.5 * maxima.found))
-        found = Candidates(
-            np.add(maxima.voxels, block.read.start) + maxima.offsets,
-            maxima.values / gain,
-            profiles.radius,
-            self.sign * (profiles.intensity + self.levels.background),
-            profiles.enclosed,
-        )
-        # Nothing is found where the image is constant, so that constant blocks can be skipped.
-        return found.select(np.flatnonzero(found.radius[: maxima.found])), float(top) / gain
+        positions = (maxima.voxels.astype(float) + maxima.offsets)[: maxima.found]
+        return positions, maxima.values[: maxima.found] / gain, profiles, float(top) / gain
+
+    def _components(
+        self, maps: Maps, extent: np.ndarray, box: Box, detector: DetectorConfig
+    ) -> tuple[np.ndarray, np.ndarray, Any, float]:
+        inside = Box.whole(tuple(extent)).slices
+        centres = np.asarray(maps.centres)[inside]
+        mask = None if maps.mask is None else np.asarray(maps.mask)[inside] > 0.5
+        settings = detector.threshold, detector.min_radius, self.grid
+        positions, tops = component_centres(centres, *settings, mask)
+        positions, tops = positions[own := box.contains(positions)], tops[own]
+        spare = _room_for(max(len(tops), self.capacity)) - len(tops)
+        steps = np.pad(np.floor(positions + 0.5 + 1e-6).astype(np.int32), [(0, spare), (0, 0)])
+        profiles = jax.device_get(profiles_at(maps.image, steps, extent, self.grid))
+        return positions, tops, profiles, float(centres[box.slices].max())
 
 
 def _room_for(peaks: float) -> int:

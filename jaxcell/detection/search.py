@@ -15,14 +15,14 @@ from jaxcell.detection.blocks import BlockStep
 from jaxcell.detection.frame import Frame, place
 from jaxcell.detection.merge import merged_rows, pruning_margin, spooled
 from jaxcell.detection.model import Model
-from jaxcell.detection.plan import Machine, Plan, chunks_in_steps, halo_of, plan_search
+from jaxcell.detection.plan import Machine, Needs, Plan, chunks_in_steps, halo_of, plan_search
 from jaxcell.detection.scan import Scan
 from jaxcell.geometry import Box
 from jaxcell.intensity import Levels
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached
 from jaxcell.io.views import transposed
-from jaxcell.points import Cells
+from jaxcell.points import Cells, row_type
 from jaxcell.progress import BlockProgress, log
 
 if TYPE_CHECKING:
@@ -48,13 +48,14 @@ class Search:
     shard: Shard | None = None
     part: int = 0
     max_steps: float = math.inf
+    min_max: bool = False
 
     def __post_init__(self) -> None:
         self.card = self.model.card if self.model else None
-        self.network = self.card.network if self.card else None
         self.frame = place(self.volume, self.card, self.diameter)
         grid = self.frame.grid
-        self.detector = self.card.on(grid).detector if self.card else blob_scales(grid)
+        self.needs = Needs.of(self.card, grid, self.min_max)
+        self.detector = self.card.on(grid).finder if self.card else blob_scales(grid, self.min_max)
         # A cell inside the mask can be pruned by one outside, which has to be found too.
         self.margin = pruning_margin(grid, self.detector, self.volume)
         bounds = self.mask.bounds.grown(self.margin) if self.mask else Box.whole(self.volume.shape)
@@ -62,7 +63,7 @@ class Search:
         self.own = self.share(self.shard) if self.shard else self.region
 
     def share(self, shard: Shard) -> Box:
-        halo = halo_of(self.frame.grid, self.network, self.detector)
+        halo = halo_of(self.frame.grid, self.needs, self.detector)
         chunks = chunks_in_steps(self.volume, self.frame) or 0
         return shard.share(self.region, tuple(2 * np.array(halo) + chunks))
 
@@ -76,7 +77,7 @@ class Search:
         return plan_search(
             self.volume,
             self.frame,
-            self.network,
+            self.needs,
             self.detector,
             replace(self.machine, held=self.mask.edges.nbytes if self.mask else 0),
             self.own if self.own.size else self.region,
@@ -109,7 +110,16 @@ class Search:
 
     def step(self, dark: bool, levels: Levels, keeps_map: bool = False) -> BlockStep:
         frame, detector = replace(self.reader), self._detector(levels)
-        scan = Scan(frame.view, frame.grid, levels, dark, self.model, detector, self.plan.layout)
+        scan = Scan(
+            frame.view,
+            frame.grid,
+            levels,
+            dark,
+            self.model,
+            detector,
+            self.plan.layout,
+            self.min_max,
+        )
         return BlockStep(scan, frame, detector, self.mask, keeps_map)
 
     def _detector(self, levels: Levels) -> DetectorConfig:
@@ -176,6 +186,11 @@ class Search:
             "origin": np.broadcast_to(self.volume.origin, self.volume.ndim).tolist(),
             "diameter": self.frame.grid.diameter,
             "dark": dark,
+            "centres": "components"
+            if self.card and self.card.components
+            else "min-max"
+            if self.min_max
+            else "dog",
             "detector": asdict(self._detector(levels)),
             "levels": levels._asdict(),
             "blocks": len(tops),
@@ -209,5 +224,5 @@ def find_cells(
     with RunRecord.temporary() as record:
         search.run(record, record.results(), dark)
         done = record.results()
-        rows = spooled(search.rows(done, machine.budget), volume.ndim, machine.budget)
+        rows = spooled(search.rows(done, machine.budget), row_type(volume.ndim), machine.budget)
         return Cells.of(rows, volume.known_voxel_size, search.facts(record, done, dark))

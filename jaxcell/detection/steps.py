@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxcell.geometry import Grid
 from jaxcell.intensity import bin_voxels
+from jaxcell.morphology.centres import min_max_response
 from jaxcell.nets import Network
 from jaxcell.peaks import (
     Maxima,
@@ -21,10 +22,14 @@ from jaxcell.peaks.maxima import in_box
 
 
 class Maps(NamedTuple):
-    """The binned image, bright cells above a background of 0, and the map to look for peaks in."""
+    """The binned image, bright cells above a background of 0, and the map to look for peaks in.
+
+    `mask` is the mask network's map, where the centres need it.
+    """
 
     image: Array
     centres: Array
+    mask: Array | None = None
 
 
 @partial(jax.jit, static_argnames=("grid", "network"))
@@ -60,7 +65,7 @@ def _asinh(x: Array) -> Array:
     return jnp.sign(x) * jnp.log(size + jnp.sqrt(size * size + 1))
 
 
-@partial(jax.jit, static_argnames=("grid", "capacity"))
+@partial(jax.jit, static_argnames=("grid", "capacity", "min_max"))
 def list_peaks(
     maps: Maps,
     extent: Array,
@@ -71,10 +76,19 @@ def list_peaks(
     *,
     grid: Grid,
     capacity: int,
+    min_max: bool,
 ) -> tuple[Maxima, Profiles, Array]:
     """The peaks in `box`, what the image looks like there, and the strongest response."""
-    response = difference_of_gaussians(maps.centres, taps, extent, scales)
+    if min_max:
+        response = min_max_response(maps.centres, taps, extent, grid)
+    else:
+        response = difference_of_gaussians(maps.centres, taps, extent, scales)
     wanted = in_box(response.shape, box[0], box[1])
     maxima = local_maxima(response, threshold, capacity, extent, wanted)
-    profiles = measure_profiles(maps.image, maxima.voxels, grid.diameter / 2, grid.spacing, extent)
+    profiles = profiles_at(maps.image, maxima.voxels, extent, grid)
     return maxima, profiles, jnp.where(wanted, response, -jnp.inf).max()
+
+
+@partial(jax.jit, static_argnames="grid")
+def profiles_at(image: Array, steps: Array, extent: Array, grid: Grid) -> Profiles:
+    return measure_profiles(image, steps, grid.diameter / 2, grid.spacing, extent)

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxcell.errors import InputError
 from jaxcell.io.outputs import atomic, check_writable, read_versioned
-from jaxcell.points import Cells, row_type
+from jaxcell.points import Cells
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 RECORD_FORMAT = "jaxcell-cells"
@@ -52,9 +52,9 @@ def check_table_output(table: Path, inputs: list[Path], holds_labels: bool) -> N
 
 @contextmanager
 def writing_cells(
-    path: Path, record: dict[str, Any], within: Path
+    path: Path, record: dict[str, Any], within: Path, dtype: np.dtype
 ) -> Iterator[Callable[[np.ndarray], None]]:
-    """Gives a function that appends rows of `row_type`. `record` is saved as it is by the end."""
+    """Gives a function that appends rows of a `row_type`. `record` is saved as it is by the end."""
     import pyarrow
 
     def as_table(rows: np.ndarray) -> Any:
@@ -62,7 +62,7 @@ def writing_cells(
         rows["positions"] = rows["positions"].round(3)
         return pyarrow.table(Cells.of(rows, record["voxel_size"], record).columns)
 
-    schema = as_table(np.empty(0, row_type(len(record["shape"])))).schema
+    schema = as_table(np.empty(0, dtype)).schema
     with atomic(path, within) as table, atomic(record_path(path), within) as beside:
         with table.open("wb") as file:
             with _writer(file, path, schema) as writer:

@@ -8,7 +8,7 @@ from jaxcell.errors import InputError
 from jaxcell.io.formats import FILES, HDF5_SUFFIXES, is_image
 from jaxcell.io.points import POINT_SUFFIXES
 
-REGIONS = "_regions"
+REGIONS, LABELS = "_regions", "_labels"
 SUFFIXES = (*FILES, *HDF5_SUFFIXES, *POINT_SUFFIXES, ".gz", ".n5", ".zarr", ".ome")
 
 
@@ -21,7 +21,7 @@ def stem(path: Path) -> str:
 
 def images_in(folder: Path) -> dict[str, Path]:
     """Images by stem, without the masks that belong to them."""
-    found = _by_stem(folder, lambda p: is_image(p) and not _ends(p, "_labels", REGIONS))
+    found = _by_stem(folder, lambda p: is_image(p) and not _ends(p, LABELS, REGIONS))
     if not found:
         raise InputError(f"{folder} holds no image that jaxcell reads. Check the path.")
     return found
@@ -40,17 +40,29 @@ def image_of(table: Path) -> Path | None:
     return next((path for path in sorted(named) if stem(path) == stem(table)), None)
 
 
+def label_images_in(folder: Path) -> dict[str, Path]:
+    """Those named `_labels`, by their image's stem."""
+    named = _by_stem(folder, lambda path: is_image(path) and _ends(path, LABELS))
+    return {name[: -len(LABELS)]: path for name, path in named.items()}
+
+
 def regions_beside(path: Path) -> Path | None:
     """The boxes or mask that say which parts of an image, or of a points file, are labelled."""
+    return _beside(path, REGIONS, POINT_SUFFIXES)
 
+
+def labels_beside(path: Path) -> Path | None:
+    return _beside(path, LABELS, ())
+
+
+def _beside(path: Path, ending: str, tables: tuple[str, ...]) -> Path | None:
     def wanted(other: Path) -> bool:
-        named = _ends(other, REGIONS) and stem(other)[: -len(REGIONS)] == stem(path)
-        return named and (other.suffix.lower() in POINT_SUFFIXES or is_image(other))
+        named = _ends(other, ending) and stem(other)[: -len(ending)] == stem(path)
+        return named and (other.suffix.lower() in tables or is_image(other))
 
-    candidates = path.parent.glob(glob.escape(stem(path)) + "_*")
-    found = sorted(filter(wanted, candidates))
+    found = sorted(filter(wanted, path.parent.glob(glob.escape(stem(path)) + "_*")))
     if len(found) > 1:
-        raise InputError(f"{found[0]} and {found[1].name} both give regions. Remove one.")
+        raise InputError(f"{found[0]} and {found[1].name} both give {ending[1:]}. Remove one.")
     return found[0] if found else None
 
 

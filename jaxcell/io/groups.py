@@ -1,4 +1,4 @@
-"""Which slab or animal each image belongs to."""
+"""Which slab, animal or region each image belongs to."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -8,7 +8,7 @@ from jaxcell.io.folders import stem
 from jaxcell.io.tables import find_table, read_lines
 
 IMAGE_COLUMNS = ("image", "file", "name")
-GROUP_COLUMNS = ("group", "slab", "animal")
+GROUP_COLUMNS = ("group", "slab", "animal", "region")
 
 
 def read_groups(path: Path, names: Collection[str]) -> dict[str, str]:
@@ -23,8 +23,8 @@ def read_groups(path: Path, names: Collection[str]) -> dict[str, str]:
     kinds = [name for name in map(str.lower, table.header) if name in GROUP_COLUMNS]
     if len(kinds) > 1:
         raise InputError(
-            f"{path} has the columns {' and '.join(kinds)}, and either could be the one to "
-            "leave out. Rename or delete the other."
+            f"{path} has the columns {' and '.join(kinds)}, and either could be meant. "
+            "Rename or delete the other."
         )
     columns = _column(table.header, IMAGE_COLUMNS), _column(table.header, GROUP_COLUMNS)
     groups: dict[str, str] = {}

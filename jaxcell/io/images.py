@@ -144,25 +144,26 @@ def open_image(
     stack = Stack.open(image, voxel_size, axes, level)
     volume = _grey(stack, channel, stack.check_index("t", time))
     arguments = anchored(image), voxel_size, axes, channel, level, time
-    return replace(volume, read=_Reader(volume.read, arguments))
+    return replace(volume, read=Reader(volume.read, open_image, arguments))
 
 
 @dataclass(frozen=True)
-class _Reader:
+class Reader:
     """Pickled for another machine, it opens the image again there."""
 
     read: Callable[[Box], np.ndarray]
+    opener: Callable[..., Volume]
     arguments: tuple[Any, ...]
 
     def __call__(self, box: Box) -> np.ndarray:
         return self.read(box)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, self.arguments
+        return _reopen, (self.opener, *self.arguments)
 
 
-def _reopen(*arguments: Any) -> Callable[[Box], np.ndarray]:
-    return open_image(*arguments).read
+def _reopen(opener: Callable[..., Volume], *arguments: Any) -> Callable[[Box], np.ndarray]:
+    return opener(*arguments).read
 
 
 def _checked_axes(source: Source, option: str | None, name: str) -> str:
@@ -190,7 +191,7 @@ def _grey(stack: Stack, channel: int | None, time: int) -> Volume:
     if stack.size("s") >= 3 and "s" not in indices:
         ranges = {axis: (i, i + 1) for axis, i in indices.items()} | {"s": (0, 3)}
         stored = replace(
-            stored, dtype=np.dtype("f4"), read=lambda box: _luminance(stack.values(box, ranges))
+            stored, dtype=np.dtype("f4"), read=lambda box: luminance(stack.values(box, ranges))
         )
     if stored.dtype.kind != "f" and stored.dtype.itemsize <= 4:
         return stored
@@ -208,6 +209,6 @@ def _grey(stack: Stack, channel: int | None, time: int) -> Volume:
     return replace(stored, dtype=np.dtype(np.float32), read=read)
 
 
-def _luminance(rgb: np.ndarray) -> np.ndarray:
+def luminance(rgb: np.ndarray) -> np.ndarray:
     red, green, blue = (rgb[..., i].astype(np.float32) * w for i, w in enumerate(LUMINANCE))
     return red + green + blue

@@ -51,11 +51,15 @@ class Level:
 
 @dataclass(frozen=True)
 class Pyramid:
-    """Volumes `like` one, along the leading `axes` (t, and c or s for colours) of `counts`."""
+    """Volumes `like` one, along the leading `axes` (t, and c or s for colours) of `counts`.
+
+    Coarser levels are by `method`: the "mean", or for labels the "mode".
+    """
 
     like: Volume
     axes: str = ""
     counts: Shape = ()
+    method: Any = "mean"
 
     @cached_property
     def levels(self) -> list[Level]:
@@ -107,7 +111,7 @@ class Pyramid:
         """Reads a level as the means of the one before, which has been written."""
         finer = self.levels[level.number - 1]
         factors = np.floor_divide(level.factors, finer.factors).tolist()
-        means = tensorstore.downsample(self._array(folder, finer)[index], factors, "mean")
+        means = tensorstore.downsample(self._array(folder, finer)[index], factors, self.method)
 
         def read(box: Box) -> np.ndarray:
             # In pieces, because the finer voxels of a whole shard are eight times its size.
@@ -125,7 +129,7 @@ class Pyramid:
         image = {
             "axes": [{"name": name, **kinds.get(name, space)} for name in self.names],
             "datasets": [self._dataset(level) for level in self.levels],
-            "type": "mean",
+            "type": self.method,
         }
         ome: dict[str, Any] = {"version": "0.5", "multiscales": [image]}
         if "s" in self.axes:

@@ -4,12 +4,14 @@ import errno
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from jaxcell.errors import InputError
+
+SIGNED_BYTES = 1 << 16
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -22,6 +24,23 @@ def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
         tempfile.TemporaryDirectory(dir=folder_above(path), prefix=".jaxcell-") as probe,
     ):
         (Path(probe) / path.name).touch()
+
+
+def check_output(
+    path: Path, suffixes: Sequence[str], kind: str, inputs: Iterable[Path] = ()
+) -> None:
+    """Refuse also to replace a file, unless the text `kind` near an end shows it to be ours."""
+    check_writable(path, inputs)
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(
+            f"Cannot write {path}: it is a file whose name ends in {' or '.join(suffixes)}."
+        )
+    if path.exists():
+        with path.open("rb") as file:
+            start = file.read(SIGNED_BYTES)
+            file.seek(max(0, path.stat().st_size - SIGNED_BYTES))
+            if kind.encode() not in start + file.read():
+                raise InputError(f"{path} holds something else. Choose another name, or delete it.")
 
 
 def folder_above(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Points from tables and Vaa3D markers."""
 
+import difflib
 import re
 from pathlib import Path
 
@@ -40,19 +41,30 @@ def read_points(path: str | Path, marker_origin: int | None = None) -> np.ndarra
     return table.numbers(_axis_columns(table.header) or [])
 
 
-def read_scores(path: Path) -> np.ndarray:
-    """The `score` of each point of a table."""
+def read_column(path: Path, name: str) -> np.ndarray:
+    """A number for each point of a table, or NaN where it is missing."""
     if path.suffix.lower() == ".parquet":
         from pyarrow import parquet
 
         with reading(str(path)):
-            stored = parquet.read_table(path)
-        for name in (name for name in stored.column_names if name.lower() == "score"):
-            return stored[name].to_numpy().astype(float)
-    elif table := find_table(path, read_lines(path), lambda row: _axis_columns(row) is not None):
-        for column in (i for i, name in enumerate(table.header) if name.lower() == "score"):
-            return table.numbers([column, *(_axis_columns(table.header) or [])])[:, 0]
-    raise InputError(f"{path} has no column score, which a curve needs. Give a table of `detect`.")
+            names = parquet.read_schema(path).names
+            wanted = names[find_column(names, name, path)]
+            return parquet.read_table(path, columns=[wanted])[0].to_numpy().astype(float)
+    table = find_table(path, read_lines(path), lambda row: _axis_columns(row) is not None)
+    column = find_column(table.header if table else [], name, path)
+    assert table
+    # The positions come along, because they may show the decimal mark.
+    return table.numbers([column, *(_axis_columns(table.header) or [])], gaps=True)[:, 0]
+
+
+def find_column(header: list[str], name: str, source: object) -> int:
+    """By its exact name, or else in any case."""
+    for same in str, str.lower:
+        if len(found := [i for i, cell in enumerate(header) if same(cell) == same(name)]) == 1:
+            return found[0]
+    nearest = difflib.get_close_matches(name, header, n=1, cutoff=0.5)
+    cure = f"Did you mean {nearest[0]}?" if nearest else f"It has {', '.join(header) or 'none'}."
+    raise InputError(f"{source} needs one column named {name}. {cure}")
 
 
 def _axis_columns(header: list[str]) -> list[int] | None:

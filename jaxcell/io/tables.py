@@ -19,6 +19,7 @@ from jaxcell.errors import InputError
 SEPARATORS = ",;\t| "
 # A spreadsheet's errors start with the same sign.
 COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a")
 MAX_LINES_ABOVE_HEADER = 100
 MAX_TABLE_BYTES = 4 << 30
 
@@ -43,11 +44,13 @@ class Table:
         except csv.Error as error:
             raise InputError(f"{self.path} is not a table: {error}.") from error
 
-    def numbers(self, columns: list[int], extra_cells: bool = False) -> np.ndarray:
+    def numbers(
+        self, columns: list[int], extra_cells: bool = False, gaps: bool = False
+    ) -> np.ndarray:
         """These columns as a (row, column) array.
 
         A row longer than the header is refused unless `extra_cells`, because that is what
-        decimal commas in a comma-separated file look like.
+        decimal commas in a comma-separated file look like. With `gaps`, a missing value is NaN.
         """
         lines, texts = [], []
         for line, cells in self.rows():
@@ -62,6 +65,8 @@ class Table:
         values = np.array([_number(text, mark) for text in texts]).reshape(-1, len(columns))
         for row, column in np.argwhere(~np.isfinite(values)):
             text = texts[row * len(columns) + column]
+            if gaps and text.strip().lower() in MISSING:
+                continue
             raise InputError(
                 f"{self.path}, line {lines[row]}: {self.header[columns[column]]} is "
                 f"{text[:40]!r}, which is not a plain number. Mend or delete that row."
@@ -156,12 +161,3 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in chain([header], rows))
     return text.getvalue().encode(errors="replace")
-
-
-def check_replaceable(path: Path, header: Sequence[str]) -> None:
-    """Only a table of the same kind is written over."""
-    first = as_csv(header, [])
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(len(first)) != first:
-                raise InputError(f"{path} holds something else. Choose another name.")

@@ -14,6 +14,7 @@ from jaxcell.geometry import Grid, Lengths, Shape, round_up, times
 from jaxcell.nets.compact import CompactUNet
 from jaxcell.nets.mixture import Mixture
 from jaxcell.nets.own import Own, check_module, describe
+from jaxcell.nets.sections import SECTION_NETWORKS
 from jaxcell.nets.unet import PublishedUNet, ResidualUNet
 from jaxcell.nets.windows import Windowed
 
@@ -47,7 +48,8 @@ def design_network(
         raise InputError("The images are 3D, and kernel has two sizes. Give it as z, y, x.")
     if arch == "unet":
         return grid, config
-    window = patch_shape(recipe, grid, (8 if own else 4,) * grid.ndim, WINDOW_IN_CELLS)
+    multiple = 2 ** (SECTION_NETWORKS[arch].levels - 1) if arch in SECTION_NETWORKS else 4
+    window = patch_shape(recipe, grid, (8 if own else multiple,) * grid.ndim, WINDOW_IN_CELLS)
     margin = np.minimum(np.ceil(MARGIN_IN_CELLS * np.array(grid.cell)), np.array(window) // 4)
     config = replace(config, window=window, margin=round_up(margin, 1))
     if arch == OWN:
@@ -73,6 +75,8 @@ def build_network(config: NetworkConfig, ndim: int, own: Any = None) -> Network:
         return CompactUNet(config.stride, config.widths, config.blocks)
     if config.arch == OWN:
         return Windowed(Own(own), config.window, config.margin)
+    if kind := SECTION_NETWORKS.get(config.arch):
+        return Windowed(kind(ndim, config.widths[0]), config.window, config.margin)
     sizes = ndim, config.widths[0], config.kernel
     unet = PublishedUNet(*sizes, ATTENTION.get(config.arch, ""))
     if config.arch == "unet":

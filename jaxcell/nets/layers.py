@@ -5,7 +5,9 @@ All give what `lax.conv_general_dilated` would, for (z, y, x, in, out) kernels o
 
 from functools import reduce
 from operator import add
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -123,3 +125,15 @@ def max_pool(x: Array, size: Shape) -> Array:
     for axis, n in enumerate(size, 1):
         x = reduce(jnp.maximum, (lax.slice_in_dim(x, i, None, n, axis) for i in range(n)))
     return x
+
+
+def repeated(x: Array, factors: Shape) -> Array:
+    for axis, factor in enumerate(factors, 1):
+        x = jnp.repeat(x, factor, axis)
+    return x
+
+
+def mean_of_maps(logits: Array, log_weights: Any = 0.0) -> Array:
+    """The logit of the weighted mean of the probabilities along the first axis."""
+    yes, no = (jax.nn.log_sigmoid(sign * logits) + log_weights for sign in (1, -1))
+    return jax.nn.logsumexp(yes, 0) - jax.nn.logsumexp(no, 0)

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxcell.nets.attention import pooled
 from jaxcell.nets.convolution import every, in_3d, masked_planes
-from jaxcell.nets.layers import convolve_padded
+from jaxcell.nets.layers import convolve_padded, mean_of_maps
 from jaxcell.nets.unet import Blocks, PublishedUNet
 
 GATE_WIDTHS = (8, 16)
@@ -77,9 +77,9 @@ class Mixture(nn.Module):
 
         owners = jnp.repeat(jnp.arange(len(images)), self.top)
         logits = lax.map(run, (owners, chosen.ravel())).reshape(*chosen.shape, -1)
-        # The logit of the weighted mean of the chosen experts' probabilities.
-        yes, no = (nn.log_sigmoid(sign * logits) + jnp.log(weights)[..., None] for sign in (1, -1))
-        return (nn.logsumexp(yes, 1) - nn.logsumexp(no, 1)).reshape(images.shape)
+        return mean_of_maps(logits.swapaxes(0, 1), jnp.log(weights).T[..., None]).reshape(
+            images.shape
+        )
 
 
 def mixture_loss(weights: Array, errors: Array, top: int) -> Array:

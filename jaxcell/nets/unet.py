@@ -9,7 +9,7 @@ from jax import Array
 from jaxcell.geometry import Shape
 from jaxcell.nets.attention import EfficientChannelAttention, SkipAttention, SqueezeExcite
 from jaxcell.nets.convolution import START_LOGIT, every, in_3d, masked_planes
-from jaxcell.nets.layers import SAME, convolve_padded, convolve_transposed, max_pool
+from jaxcell.nets.layers import SAME, convolve_padded, convolve_transposed, max_pool, repeated
 
 ATTENTION_IN_BLOCKS = {"se": SqueezeExcite, "eca": EfficientChannelAttention}
 
@@ -25,9 +25,9 @@ class Blocks(nn.Module):
     def activate(self, x: Array, mask: Array, train: bool) -> Array:
         return nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.9)(x)) * mask
 
-    def logits(self, x: Array, size: Shape, shape: Shape) -> Array:
-        bias = self.param("head_bias", nn.initializers.constant(START_LOGIT), ())
-        return (convolve_padded(x, self.kernel_for("head", size, x, 1)) + bias).reshape(shape)
+    def logits(self, x: Array, size: Shape, shape: Shape, name: str = "head") -> Array:
+        bias = self.param(f"{name}_bias", nn.initializers.constant(START_LOGIT), ())
+        return (convolve_padded(x, self.kernel_for(name, size, x, 1)) + bias).reshape(shape)
 
 
 def _strides(ndim: int) -> list[Shape]:
@@ -108,9 +108,7 @@ class Residual(Blocks):
         second = 0.2 * self.kernel_for("second", self.size, hidden, self.width)
         if x.shape[-1] != self.width:
             x = convolve_padded(x, 0.7 * self.kernel_for("shortcut", (1, 1), x, self.width))
-        for axis, factor in enumerate(self.stride, 1):
-            x = jnp.repeat(x, factor, axis)
-        return (x + convolve_padded(hidden, second)) * mask
+        return (repeated(x, self.stride) + convolve_padded(hidden, second)) * mask
 
 
 class ResidualUNet(Blocks):

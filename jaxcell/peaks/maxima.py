@@ -38,6 +38,28 @@ def maximum_filter(image: Array) -> Array:
     return image
 
 
+def window_maximum(image: Array, radii: tuple[int, ...]) -> Array:
+    """The largest value within so many voxels along each axis.
+
+    >>> window_maximum(jnp.array([0.0, 0.0, 0.0, 2.0, 1.0]), (2,)).tolist()
+    [0.0, 2.0, 2.0, 2.0, 2.0]
+    """
+
+    def along(image: Array, axis: int, radius: int) -> Array:
+        widths = [(radius, radius) if a == axis else (0, 0) for a in range(image.ndim)]
+        padded = jnp.pad(image, widths, constant_values=-jnp.inf)
+
+        # A loop, or XLA would fuse the axes and compute each window anew for every voxel.
+        def widen(i: Array, best: Array) -> Array:
+            return jnp.maximum(best, lax.dynamic_slice_in_dim(padded, i, image.shape[axis], axis))
+
+        return lax.fori_loop(0, 2 * radius + 1, widen, image)
+
+    for axis, radius in enumerate(radii):
+        image = along(image, axis, radius)
+    return image
+
+
 def local_maxima(
     response: Array, threshold: Any, capacity: int, extent: Any = None, where: Any = True
 ) -> Maxima:

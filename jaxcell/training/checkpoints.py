@@ -39,9 +39,15 @@ class Position:
 
 
 class Checkpoints:
-    """The latest of the training called `name`, in a run's folder."""
+    """The latest of the training called `name`, in a run's folder.
 
-    def __init__(self, record: RunRecord, name: str, seconds: float) -> None:
+    One that is followed by more long work is saved `to_the_end`.
+    """
+
+    def __init__(
+        self, record: RunRecord, name: str, seconds: float, to_the_end: bool = False
+    ) -> None:
+        self.to_the_end = to_the_end
         self.record, self.folder, self.name, self.seconds = record, record.folder, name, seconds
         self.next = time.monotonic() + seconds
 

@@ -2,9 +2,9 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +16,7 @@ from jaxcell.blockwise import Layout
 from jaxcell.config import Normalisation, TrainingConfig
 from jaxcell.detection.labelled import LabelledImage, Voxels
 from jaxcell.geometry import Box, Grid, Shape, round_up
+from jaxcell.io import Volume
 from jaxcell.io.outputs import writing
 from jaxcell.training.targets import adaptive_sigmas
 
@@ -32,7 +33,7 @@ class Example:
     `bins` gives the normalised mean of the bin at each voxel. A turned or scaled patch picks the
     nearest, and so keeps the image's own noise and sharpness, which interpolation would not.
     `black` is what a stored 0 becomes, and `span` the range of the bins. The loss sees only what
-    is `known`.
+    is `known`. With a `mask`, that is what is learned, and not the centres.
     """
 
     shape: Shape
@@ -43,6 +44,7 @@ class Example:
     grid: Grid
     black: float
     span: tuple[float, float]
+    mask: Callable[[Voxels], np.ndarray] | None
 
     @cached_property
     def tree(self) -> KDTree:
@@ -79,25 +81,24 @@ class Store:
         unit = image.levels.unit(Normalisation())
         black, extremes = -image.levels.background / unit, []
 
-        def tiles() -> Iterator[tuple[Box, np.ndarray]]:
-            for tile in _tiles(shape):
-                wide = tile.grown(np.floor_divide(grid.binning, 2)).clipped(shape)
-                bins = image.volume.read(wide).astype(np.float32, order="C")
-                ndimage.uniform_filter(bins, grid.binning, output=bins, mode="nearest")
+        def normalised() -> Iterator[tuple[Box, np.ndarray]]:
+            for tile, bins in _bins(image.volume, grid):
                 bins /= -unit if image.dark else unit
                 bins += black
                 extremes.extend([float(bins.min()), float(bins.max())])
-                yield tile, bins[tile.within(wide).slices]
+                yield tile, bins
 
         def known(voxels: Voxels) -> np.ndarray:
             searched = image.covers(voxels)
             return searched if box is None else searched & (box.covers(voxels) == inside)
 
-        bins = self._on_disk(self.file, shape, tiles()) if self.file else _in_memory(shape, tiles())
+        keep = partial(self._on_disk, self.file) if self.file else _in_memory
+        bins = keep(shape, normalised())
+        mask = keep(shape, _bins(image.mask, grid)) if image.mask else None
         sigma, voxels = self.config.sigma(grid), bool(self.config.target_voxels)
         sigmas = adaptive_sigmas(image.points * grid.voxel_size, sigma, 0 if voxels else sigma / 2)
         span = min(extremes), max(extremes)
-        return Example(shape, bins, known, image.points, sigmas, grid, black, span)
+        return Example(shape, bins, known, image.points, sigmas, grid, black, span, mask)
 
     def _on_disk(
         self, file: IO[bytes], shape: Shape, tiles: Iterator[tuple[Box, np.ndarray]]
@@ -125,11 +126,15 @@ class Store:
         return read
 
 
-def _tiles(shape: Shape) -> Sequence[Box]:
-    """Whole rows of chunks, in the order in which they are stored."""
-    chunk = CHUNK[len(shape)]
+def _bins(volume: Volume, grid: Grid) -> Iterator[tuple[Box, np.ndarray]]:
+    """The mean of the bin at each voxel, by whole rows of chunks in the order of their storage."""
+    shape, chunk = volume.shape, CHUNK[volume.ndim]
     rows = chunk[-2] * max(1, TILE_VOXELS // (math.prod(chunk[:-1]) * shape[-1]))
-    return [block.write for block in Layout.tiles(shape, (*chunk[:-2], rows, shape[-1]))]
+    for tile in (block.write for block in Layout.tiles(shape, (*chunk[:-2], rows, shape[-1]))):
+        wide = tile.grown(np.floor_divide(grid.binning, 2)).clipped(shape)
+        bins = volume.read(wide).astype(np.float32, order="C")
+        ndimage.uniform_filter(bins, grid.binning, output=bins, mode="nearest")
+        yield tile, bins[tile.within(wide).slices]
 
 
 def _in_memory(

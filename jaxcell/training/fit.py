@@ -25,7 +25,7 @@ from jaxcell.training.steps import Trainer
 
 # A time budget gives at least this many steps, or else this long: a shorter run learns nothing.
 MIN_STEPS, MIN_SECONDS = 200, 20.0
-VALIDATION_PATCHES = 32
+VALIDATION_PATCHES, GATE_SAMPLES = 32, 96
 # Early on, the curve also has a row for every few steps.
 EARLY_STEPS, EARLY_ROWS = 1000, 100
 CURVE_COLUMNS = ("step", "loss", "validation_loss", "learning_rate")
@@ -41,11 +41,11 @@ class Means:
 
 
 class Fitted(NamedTuple):
-    """`curve` has the `CURVE_COLUMNS`; `validation` are the patches behind its third."""
+    """`curve` has the `CURVE_COLUMNS`; `samples` are plain patches, to show a mixture's gate."""
 
     model: Model
     curve: list[list[Any]]
-    validation: list[Batch]
+    samples: list[Batch]
 
 
 def fit_model(
@@ -79,6 +79,9 @@ def fit_model(
         steps = math.ceil(config.epochs * sampler.epoch) if config.epochs else config.steps
         run = _Run(Trainer(network, config, rate), rate, validation, means, steps, start)
         variables = run.finish(sampler)
+        plain = PatchSampler(examples + parts, shape, config, plain=True)
+        count = GATE_SAMPLES // config.batch_size + 1 if card.architecture.experts else 0
+        samples = [plain.batch(i) for i in range(count)]
     history = {
         "seed": config.seed,
         "steps": run.at.step,
@@ -88,7 +91,7 @@ def fit_model(
         "images": {image.name: image.fingerprint for image in images},
         "held_out": {name: (box.start, box.stop) for name, box in held_out.items()},
     }
-    return Fitted(Model(replace(card, training=history), variables), run.at.curve, validation)
+    return Fitted(Model(replace(card, training=history), variables), run.at.curve, samples)
 
 
 class _Run:
@@ -135,7 +138,9 @@ class _Run:
                 at.allowed = at.allowed or max(left, 1e-9)
             at.used = now - began
             progress.update(self._settle_length(), f"step {at.step}, loss {last:.4f}")
-            if checkpoints and checkpoints.is_due:
+            if checkpoints and (
+                checkpoints.is_due or (checkpoints.to_the_end and at.step == at.steps)
+            ):
                 checkpoints.save(at, (self.state, self.best))
         return jax.device_get(self.state[0]) if self.best is None else self.best
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.metrics import Scores
+from jaxcell.metrics import Scores, mean_and_sd
+from jaxcell.progress import aligned
 
-COLUMNS = ("arch", "fold", "precision", "recall", "f1", "tp", "fp", "fn", "held_out")
-SHARES = ("precision", "recall", "f1")
+COLUMNS = ("arch", "fold", "precision", "recall", "f1", "tp", "fp", "fn", "count_error", "held_out")
 
 
 def make_folds(
@@ -57,17 +57,10 @@ class CrossValidation:
             for fold, scores in folds.items():
                 held_out = "; ".join(self.folds[fold])
                 rows.append({"arch": arch, "fold": fold, **scores.as_dict(), "held_out": held_out})
-            shares = np.array([[getattr(s, name) for name in SHARES] for s in folds.values()])
-            for name, values in ("mean", shares.mean(axis=0)), ("sd", shares.std(axis=0, ddof=1)):
-                summary = dict(zip(SHARES, values.tolist(), strict=True))
+            summaries = mean_and_sd([scores.as_dict() for scores in folds.values()])
+            for name, summary in zip(("mean", "sd"), summaries, strict=True):
                 rows.append({"arch": arch, "fold": name, **summary})
         return rows
 
     def __str__(self) -> str:
-        def text(value: Any) -> str:
-            return f"{value:.4f}" if isinstance(value, float) else str(value)
-
-        shown = COLUMNS[:-1]
-        lines = [shown, *([text(row.get(name, "")) for name in shown] for row in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return aligned(COLUMNS[:-1], self.rows)

@@ -11,7 +11,7 @@ from jaxcell.config import TrainingConfig
 from jaxcell.geometry import Box, Grid, Shape
 from jaxcell.training.augment import empty_field, vary_appearance, vary_as_published
 from jaxcell.training.examples import Example
-from jaxcell.training.targets import draw_gaussians
+from jaxcell.training.targets import draw_disks, draw_gaussians
 
 EMPTY_SHARE = 0.07
 ON_A_CELL_SHARE = 0.5
@@ -72,13 +72,6 @@ class PatchSampler:
         nearest = [np.clip(along, 0, n - 1) for along, n in zip(voxels, example.shape, strict=True)]
         image, weights = example.bins(nearest), inside & example.known(nearest)
 
-        half = np.divide(self.shape, 2)
-        reach = np.linalg.norm(np.abs(matrix) @ (half + grid.cell) * grid.voxel_size)
-        near = example.tree.query_ball_point((origin + matrix @ half) * grid.voxel_size, reach)
-        points, sigmas = (
-            (example.points[near] - origin) @ np.linalg.inv(matrix).T,
-            example.sigmas[near],
-        )
         kept = Box.whole(self.shape)
         if rng.random() < PADDED_SHARE and not self.plain:
             kept = self._random_part(rng)
@@ -88,17 +81,36 @@ class PatchSampler:
             kept = Box.of((top, 0, 0), (top + rng.geometric(0.4), *self.shape[1:]))
             inside = inside & kept.covers(steps)
             weights = weights & inside
-        is_target = kept.contains(points)
-        targets = draw_gaussians(self.shape, points[is_target], sigmas[is_target], grid.spacing)
-        # A cell that the patch's edge cuts may or may not have been labelled at a real edge.
-        cut = kept.grown(np.ceil(np.array(grid.cell) / 2)).contains(points) & ~is_target
-        wide = np.full(cut.sum(), 0.3 * grid.diameter / scale)
-        weights = weights & (draw_gaussians(self.shape, points[cut], wide, grid.spacing) < 0.3)
+        if example.mask:
+            targets = example.mask(nearest) * kept.covers(steps)
+        else:
+            targets, is_sure = self._centres(example, origin, matrix, scale, kept)
+            weights = weights & is_sure
         if self.config.augmentations == "published":
             image = vary_as_published(image, example.span, rng, self.config.augmentation)
         else:
             image = vary_appearance(image, grid.cell, rng, self.config.augmentation)
         return Batch(np.arcsinh(image), inside, targets, weights)
+
+    def _centres(
+        self, example: Example, origin: np.ndarray, matrix: np.ndarray, scale: float, kept: Box
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The map of the centres in the `kept` part of a patch, and where it can be trusted."""
+        grid, half = example.grid, np.divide(self.shape, 2)
+        reach = np.linalg.norm(np.abs(matrix) @ (half + grid.cell) * grid.voxel_size)
+        near = example.tree.query_ball_point((origin + matrix @ half) * grid.voxel_size, reach)
+        points = (example.points[near] - origin) @ np.linalg.inv(matrix).T
+        is_target = kept.contains(points)
+        if self.config.target_disk:
+            sizes = self.config.target_disk * min(grid.voxel_size), self.config.sigma(grid)
+            targets = draw_disks(self.shape, points[is_target], *sizes, grid.spacing)
+        else:
+            sigmas = example.sigmas[near][is_target]
+            targets = draw_gaussians(self.shape, points[is_target], sigmas, grid.spacing)
+        # A cell that the patch's edge cuts may or may not have been labelled at a real edge.
+        cut = kept.grown(np.ceil(np.array(grid.cell) / 2)).contains(points) & ~is_target
+        wide = np.full(cut.sum(), 0.3 * grid.diameter / scale)
+        return targets, draw_gaussians(self.shape, points[cut], wide, grid.spacing) < 0.3
 
     def _random_matrix(self, grid: Grid, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         """From steps of the patch to voxels of the image, and the voxels' mean magnification."""

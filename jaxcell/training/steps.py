@@ -10,7 +10,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcell.config import TrainingConfig
-from jaxcell.nets import Mixture, Network, init_variables, module_of
+from jaxcell.nets import Network, init_variables, module_of
 from jaxcell.nets.mixture import BALANCE_LOSSES, mixture_loss
 from jaxcell.training.optimisers import optimiser_for
 from jaxcell.training.patches import Batch
@@ -62,20 +62,23 @@ class Trainer:
 
     def _loss(self, params: Any, variables: Any, batch: Batch, key: Array) -> tuple[Array, Any]:
         """What is minimised; then the cross-entropy in it, and the new batch statistics."""
-        is_mixture = isinstance(self.module, Mixture)
+        method = next(
+            (name for name in ("all_experts", "all_maps") if hasattr(self.module, name)), None
+        )
         params, images = jax.tree.map(lambda x: x.astype(self.dtype), (params, batch.images))
         output, statistics = self.module.apply(
             variables | {"params": params},
             images,
             batch.inside,
             True,
-            method="all_experts" if is_mixture else None,
+            method=method,
             mutable="batch_stats",
             rngs={"params": key},  # every stream that a module names falls back on this one
         )
-        if not is_mixture:
-            error = self._errors(output, batch).mean()
-            return error, (error, statistics)
+        if method != "all_experts":
+            # The losses of several maps are summed.
+            errors = self._errors(output, batch).mean(-1)
+            return errors.sum(), (errors.mean(), statistics)
         weights, errors = output[0], self._errors(output[1], batch).T
         loss = mixture_loss(weights, errors, self.config.top_experts)
         balance = self.config.balance_weight * BALANCE_LOSSES[self.config.balance](weights)

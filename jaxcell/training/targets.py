@@ -1,9 +1,10 @@
-"""The map that a network learns to draw: a Gaussian on each point."""
+"""The map that a network learns to draw: a Gaussian, or a blurred disk, on each point."""
 
 import numpy as np
+from scipy import special
 from scipy.spatial import KDTree
 
-from jaxcell.geometry import Lengths, Shape
+from jaxcell.geometry import Box, Lengths, Shape
 
 # Neighbours stay this many σ apart, so that their peaks do not merge.
 SEPARATION = 3.5
@@ -38,3 +39,25 @@ def draw_gaussians(
             index = index.reshape(len(points), -1)
         np.maximum.at(canvas, index.ravel(), values.ravel())
     return canvas.reshape(shape)
+
+
+def draw_disks(
+    shape: Shape, points: np.ndarray, radius: float, sigma: float, spacing: Lengths
+) -> np.ndarray:
+    """The maximum of disks or balls at `points` (in voxels), blurred by a Gaussian; both in µm."""
+    canvas = np.zeros(shape, np.float32)
+    distances = np.linspace(0, radius + 4 * sigma, 100)
+    # The share of a Gaussian around a voxel that falls in the disk.
+    profile = special.chndtr((radius / sigma) ** 2, len(shape), (distances / sigma) ** 2)
+    for point in points:
+        box = (
+            Box.of(point, point + 2)
+            .grown(np.ceil(distances[-1] / np.array(spacing)))
+            .clipped(shape)
+        )
+        axes = zip(np.ogrid[box.slices], point, spacing, strict=True)
+        away = np.sqrt(sum(((along - at) * step) ** 2 for along, at, step in axes))
+        canvas[box.slices] = np.maximum(
+            canvas[box.slices], np.interp(away, distances, profile, right=0)
+        )
+    return canvas

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,14 @@ from jaxcell.errors import InputError
 from jaxcell.geometry import positive
 from jaxcell.io.folders import holds_labels, labelled_images_in, labelled_subfolders
 from jaxcell.io.groups import read_groups
-from jaxcell.io.outputs import atomic, check_writable
-from jaxcell.io.tables import as_csv, check_replaceable
+from jaxcell.io.outputs import atomic, check_output
+from jaxcell.io.tables import as_csv
 from jaxcell.metrics import Scores
 from jaxcell.nets import design_network
 from jaxcell.progress import log
 from jaxcell.training.folds import COLUMNS, CrossValidation, make_folds
 from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
-from jaxcell.workflows.evaluation import compare, core_of
+from jaxcell.workflows.evaluation import Counted, core_of
 from jaxcell.workflows.recipes import Recipe
 from jaxcell.workflows.training import Training, check_amount
 
@@ -86,7 +86,7 @@ def crossval(
     job.check()
     opening = RunRecord.temporary()
     if output is not None:
-        _check_table(Path(output))
+        check_output(Path(output), (".csv",), ",".join(COLUMNS))
         opening = RunRecord.open(record_folder(Path(output)), job.identity)
     with opening as record:
         table = job.run(record)
@@ -119,13 +119,6 @@ def _grouped_images(
         for name, pair in labelled_images_in(folder).items():
             pairs[f"{folder.name}/{name}"], group_of[f"{folder.name}/{name}"] = pair, folder.name
     return pairs, read_groups(Path(groups), pairs) if groups else group_of or None
-
-
-def _check_table(path: Path) -> None:
-    check_writable(path)
-    if path.suffix.lower() != ".csv" or path.is_dir():
-        raise InputError(f"Cannot write {path}: the output is a file whose name ends in .csv.")
-    check_replaceable(path, COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -186,14 +179,15 @@ class _Job:
         model = Training(rest, recipe, self.dark, self.budget, record, time.monotonic(), name).run()
         if path := self._kept(recipe, fold):
             model.save(path)
-        return astuple(sum((self._score(model, item) for item in held_out), Scores()))
+        scores = sum((self._score(model, item) for item in held_out), Scores())
+        return scores.tp, scores.fp, scores.fn
 
     def _score(self, model: Model, item: Labelled) -> Scores:
-        name, volume, points, regions = item
+        name, volume, points, regions, _ = item
         size, mask = volume.known_voxel_size, None
         if regions:
             reach = np.ceil(np.divide(self.max_distance, size))
             mask = Mask.around([box.grown(reach) for box in regions.boxes], volume.shape)
         found = find_cells(volume, model, mask=mask, budget=self.budget).positions
-        core = core_of(volume.shape, size, self.border, name)
-        return compare(found, points, size, regions, core).scores(self.max_distance)
+        counted = Counted(regions, core_of(volume.shape, size, self.border, name))
+        return counted.compare(found, points, size).scores(self.max_distance)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from jaxcell.detection import Card
 from jaxcell.detection.frame import place
-from jaxcell.detection.labelled import LabelledImage, labelled_parts
+from jaxcell.detection.labelled import LabelledImage, interiors, labelled_parts
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, times
 from jaxcell.io import Volume, open_image, read_points
 from jaxcell.io.cache import cached_together
-from jaxcell.io.folders import regions_beside
+from jaxcell.io.folders import labels_beside, regions_beside
+from jaxcell.io.formats import open_source
 from jaxcell.io.points import as_rank
 from jaxcell.io.regions import read_regions
 from jaxcell.regions import Regions
@@ -28,11 +30,13 @@ class Labelled(NamedTuple):
     volume: Volume
     points: np.ndarray
     regions: Regions | None
+    mask: Volume | None = None
 
     def for_model(self, card: Card) -> list[LabelledImage]:
         """The image, or its labelled parts, in the frame that the card's model works in."""
         frame = place(self.volume, card)
         whole = LabelledImage.of(self.name, frame, self.points, card.dark)
+        whole = replace(whole, mask=self.mask and place(self.mask, card).view)
         if self.regions is None:
             return [whole]
         return list(labelled_parts(whole, frame, self.regions, card.network.multiple))
@@ -44,13 +48,21 @@ def open_labelled(
     axes: str | None,
     channel: int | None,
     marker_origin: int | None,
+    masks: bool | None = False,
 ) -> list[Labelled]:
-    """From each image and its points file, by name."""
+    """From each image and its points file, by name. `masks` of None takes those of 2D images."""
     dataset: list[Labelled] = []
     volumes = [open_image(image, voxel_size, axes, channel) for image, _ in pairs.values()]
-    common_rank(volumes)
-    volumes = cached_together(volumes, CACHE_BYTES)
-    for (name, (image, table)), volume in zip(pairs.items(), volumes, strict=True):
+    ndim = common_rank(volumes)
+    masks = ndim == 2 if masks is None else masks
+    drawn = {
+        name: _open_labels(path, volume, axes)
+        for (name, (image, _)), volume in zip(pairs.items(), volumes, strict=True)
+        if masks and (path := labels_beside(image))
+    }
+    volumes = cached_together([*volumes, *drawn.values()], CACHE_BYTES)
+    drawn = dict(zip(drawn, map(interiors, volumes[len(pairs) :]), strict=True))
+    for (name, (image, table)), volume in zip(pairs.items(), volumes, strict=False):
         points = as_rank(read_points(table, marker_origin), volume.ndim, table)
         # Viewers that count from a pixel's corner put a click on the last pixel up to its size.
         outside = ((points < -0.5) | (points > volume.shape)).any(axis=1)
@@ -70,19 +82,32 @@ def open_labelled(
                     "of the whole image."
                 )
             points = points[inside]
-        dataset.append(Labelled(name, volume, np.unique(points, axis=0), regions))
+        dataset.append(Labelled(name, volume, np.unique(points, axis=0), regions, drawn.get(name)))
     if not any(len(item.points) for item in dataset):
         raise InputError(f"The points files in {table.parent} are all empty. Mark some cells.")
     return dataset
 
 
+def _open_labels(path: Path, volume: Volume, axes: str | None) -> Volume:
+    space = "".join(axis for axis in (axes or "").lower() if axis in "zyx")
+    fits = len(space) == len(open_source(path).shape)
+    labels = open_image(path, volume.voxel_size, space if fits else None)
+    if labels.shape != volume.shape:
+        raise InputError(
+            f"{path} is {times(labels.shape)} voxels and its image {times(volume.shape)}. "
+            "Mend it, or give --no-masks."
+        )
+    return labels
+
+
 def checksum(dataset: Sequence[Labelled]) -> str:
     """Of the names, sizes and labels, and of some voxels beside each image's first point."""
     digest = hashlib.sha256()
-    for name, volume, points, regions in dataset:
+    for name, volume, points, regions, mask in dataset:
         first = points[0] if len(points) else np.zeros(volume.ndim)
-        voxels = volume.read(Box.of(first, first).grown(4).clipped(volume.shape))
-        boxes = [end for box in regions.boxes for end in (box.start, box.stop)] if regions else []
+        box = Box.of(first, first).grown(4).clipped(volume.shape)
+        voxels = [each.read(box) for each in (volume, mask) if each]
+        boxes = [end for b in regions.boxes for end in (b.start, b.stop)] if regions else []
         digest.update(name.encode(errors="replace"))
         for numbers in volume.shape, volume.known_voxel_size, points, boxes, voxels:
             digest.update(np.asarray(numbers, "<f8").tobytes())

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,10 +20,13 @@ from jaxcell.io.cells import writing_cells
 from jaxcell.io.ome_zarr import Pyramid
 from jaxcell.io.outputs import atomic
 from jaxcell.io.places import recorded_name
-from jaxcell.points import Cells
+from jaxcell.points import Cells, row_type
 from jaxcell.progress import Progress, Stopwatch, log
 from jaxcell.workflows.request import Request
 from jaxcell.workflows.searches import connect, machine_for, prepare
+
+if TYPE_CHECKING:
+    from jaxcell.blockwise.cluster import Cluster
 
 MAX_SHARDS_NAMED = 50
 
@@ -47,47 +50,79 @@ def detect(
     scratch: str | Path | None = None,
     shard: str | None = None,
     scheduler: str | None = None,
+    centres: str | None = None,
 ) -> Cells | dict[str, Cells] | None:
     """Find the cells in a path, URL or array, and write them to the table `output`.
 
     `model` is a model, its folder, or "none" for the blob detector alone; by default the bundled
     model runs, and guesses `diameter` and `dark` if need be. These two and `threshold` override a
     trained model's. A folder of images gives a dict by stem, and `output` is then a folder.
+    `centres` replaces the difference of Gaussians by "components", or by "min-max" with no model.
 
     With an `output`, a call that was stopped continues when it is made again. A `shard` such as
     "3/16" gives None, unless it is the last to finish.
     """
-    request, watch = Request(**locals()), Stopwatch()
-    if request.output is None:
-        opening = RunRecord.temporary(request.budget.scratch)
-    else:
-        opening = RunRecord.open(request.folder, request.identity, request.share)
-    with connect(scheduler) as cluster, opening as record:
-        searches, dark = prepare(request, machine_for(request, cluster), record)
-        done, progress = record.results(), Progress("Folder")
-        for search in searches.values():
-            if request.falls_to(request.share, search.part):
-                search.run(record, done, dark, bool(request.maps), cluster)
-                search.release()
-            progress.update((search.part + 1) / len(searches), search.volume.name)
-        with record.finishing() as is_ours:
-            if not is_ours:
-                log.info("Shard %s is done, and another has written %s", request.share, output)
-                return None
-            done = record.results()
-            if not _is_complete(request, searches, done):
-                return None
-            # Only now, so that an unreadable image leaves no folder that looks complete.
-            with ExitStack() as maps:
-                for name, path in request.maps.items():
-                    folder = maps.enter_context(atomic(path, record.folder))
-                    volume = searches[name].probability(done)
-                    PyramidWriter(Pyramid(volume), lambda v=volume: v, request.budget).write(folder)
-                found = {n: _cells(request, n, s, record, done, dark) for n, s in searches.items()}
-            record.end()
-    count = sum(map(len, found.values()))
-    log.info("%s: %d cells in %s", request.name, count, watch)
-    return found if request.is_folder else found[""]
+    return Detection(Request(**locals())).run()
+
+
+@dataclass
+class Detection:
+    """A request on its way to its cells. `segment` adds to `check` and `finish`."""
+
+    request: Request
+
+    def run(self) -> Cells | dict[str, Cells] | None:
+        request, watch = self.request, Stopwatch()
+        if request.output is None:
+            opening = RunRecord.temporary(request.budget.scratch)
+        else:
+            opening = RunRecord.open(request.folder, request.identity, request.share)
+        with connect(request.scheduler) as cluster, opening as record:
+            searches, dark = prepare(request, machine_for(request, cluster), record)
+            self.check(searches)
+            done, progress = record.results(), Progress("Folder")
+            for search in searches.values():
+                if request.falls_to(request.share, search.part):
+                    search.run(record, done, dark, bool(request.maps), cluster)
+                    search.release()
+                progress.update((search.part + 1) / len(searches), search.volume.name)
+            with record.finishing() as is_ours:
+                if not is_ours:
+                    message = "Shard %s is done, and another has written %s"
+                    log.info(message, request.share, request.output)
+                    return None
+                done = record.results()
+                if not _is_complete(request, searches, done):
+                    return None
+                # Only now, so that an unreadable image leaves no folder that looks complete.
+                with ExitStack() as maps:
+                    for name, path in request.maps.items():
+                        folder = maps.enter_context(atomic(path, record.folder))
+                        volume = searches[name].probability(done)
+                        PyramidWriter(Pyramid(volume), lambda v=volume: v, request.budget).write(
+                            folder
+                        )
+                    found = self.finish(searches, record, done, dark, cluster)
+                record.end()
+        log.info("%s: %d cells in %s", request.name, sum(map(len, found.values())), watch)
+        return found if request.is_folder else found[""]
+
+    def check(self, searches: dict[str, Search]) -> None:
+        """The last look before the long work."""
+
+    def finish(
+        self,
+        searches: dict[str, Search],
+        record: RunRecord,
+        done: Results,
+        dark: bool,
+        cluster: "Cluster | None",
+    ) -> dict[str, Cells]:
+        request = self.request
+        return {
+            name: merged_cells(request, name, search, record, done, dark, request.tables.get(name))
+            for name, search in searches.items()
+        }
 
 
 def _is_complete(request: Request, searches: dict[str, Search], done: Results) -> bool:
@@ -113,10 +148,16 @@ def _is_complete(request: Request, searches: dict[str, Search], done: Results) -
     return not missing
 
 
-def _cells(
-    request: Request, name: str, search: Search, record: RunRecord, done: Results, dark: bool
+def merged_cells(
+    request: Request,
+    name: str,
+    search: Search,
+    record: RunRecord,
+    done: Results,
+    dark: bool,
+    table: Path | None,
 ) -> Cells:
-    volume = search.volume
+    volume, dtype = search.volume, row_type(search.volume.ndim)
     facts = {
         "jaxcell": version("jaxcell"),
         "input": recorded_name(request.images[name]),
@@ -127,19 +168,17 @@ def _cells(
     }
     with ExitStack() as writing:
         write = None
-        if request.tables:
+        if table:
             request.check_table(name)  # again: it may have been corrected while the run went on
-            write = writing.enter_context(writing_cells(request.tables[name], facts, record.folder))
+            write = writing.enter_context(writing_cells(table, facts, record.folder, dtype))
 
         def pieces() -> Iterator[np.ndarray]:
             progress = Progress("Merging")
             for rows in search.rows(done, request.budget):
                 progress.update(rows["positions"][:, 0].max(initial=0) / volume.shape[0])
-                if write:
-                    write(rows)
                 yield rows
 
-        rows = spooled(pieces(), volume.ndim, request.budget)
+        rows = spooled(pieces(), dtype, request.budget, write)
         facts["cells"] = len(rows)
     if not len(rows):
         top, threshold = facts["top_score"], facts["detector"]["threshold"]

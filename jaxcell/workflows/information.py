@@ -57,6 +57,7 @@ def _model_facts(path: Path) -> dict[str, str]:
         "architecture": f"{arch}, {card.grid.ndim}D, {parameters:,} parameters",
         **({"cells": "of any size; trained on simulation"} if card.is_general else suits),
         "training": "{steps} steps from {start}, seed {seed}".format(**card.training),
-        "threshold": f"{card.detector.threshold:.3g}",
+        "outlines": f"from a {card.mask.arch} mask network" if card.mask else "from contrast",
+        "threshold": f"{card.finder.threshold:.3g}" + ", for components" * bool(card.components),
         "validation": f"F1 {scores['f1']:.3f} on {scores['tp'] + scores['fn']} cells",
     }

@@ -21,6 +21,7 @@ from jaxcell.io.outputs import folder_above
 from jaxcell.io.places import is_path, is_url, local_paths, name_of, recorded_name
 from jaxcell.workflows.models import common_rank, open_model
 
+CENTRES = ("dog", "components", "min-max")
 # A mask that records its voxel size may miss the image's extent by this share, or two voxels.
 MASK_EXTENT_TOLERANCE = 0.05
 
@@ -46,6 +47,7 @@ class Request:
     scratch: str | Path | None = None
     shard: str | None = None
     scheduler: str | None = None
+    centres: str | None = None
 
     def __post_init__(self) -> None:
         vars(self).update({k: v.item() for k, v in vars(self).items() if isinstance(v, np.generic)})
@@ -57,17 +59,27 @@ class Request:
         self.is_folder = self._is_folder_of_images()
         self.images = images_in(Path(self.image)) if self.is_folder else {"": self.image}
         self.volumes = {name: self.open(name, self.level) for name in self.images}
-        self.tables = self._outputs(self.output, ".csv")
-        self.maps = self._outputs(self.probability, ".ome.zarr")
+        self.tables = self.outputs(self.output, ".csv")
+        self.maps = self.outputs(self.probability, ".ome.zarr")
         self._check_outputs()
         beside = self.output and folder_above(self.folder)
         self.budget = Budget.of(self.memory, self.scratch or beside)
-        self.network = open_model(self.model, common_rank(list(self.volumes.values())))
+        self.network = self._open_model()
         if self.maps and self.network is None:
             raise InputError("--model none draws no probability map. Leave out one of the two.")
         self.finds_tissue = isinstance(self.mask, str) and self.mask.lower() == "auto"
         self.masks = {} if self.mask is None or self.finds_tissue else self._read_masks()
         self.identity = self._identity() if self.output else {}
+
+    def _open_model(self) -> Model | None:
+        self.centres = centres = self.centres and self.centres.lower()
+        if centres not in (None, *CENTRES):
+            raise InputError(f"--centres must be one of {', '.join(CENTRES)}, not {centres}.")
+        named = "none" if self.model is None and centres == "min-max" else self.model
+        model = open_model(named, common_rank(list(self.volumes.values())))
+        if centres == ("min-max" if model else "components"):
+            raise InputError(f"--centres {centres} needs {'--model none' if model else 'a model'}.")
+        return model.with_centres(centres) if model and centres else model
 
     def _is_folder_of_images(self) -> bool:
         """A folder is one volume of planes if the output is one table or the options say z."""
@@ -88,7 +100,7 @@ class Request:
             return image
         return open_image(image, self.voxel_size, self.axes, self.channel, level, self.time)
 
-    def _outputs(self, place: str | Path | None, suffix: str) -> dict[str, Path]:
+    def outputs(self, place: str | Path | None, suffix: str) -> dict[str, Path]:
         if place is None:
             return {}
         return {name: Path(place, name + suffix * self.is_folder) for name in self.images}
@@ -144,6 +156,8 @@ class Request:
             "voxel size": [volume.voxel_size for volume in self.volumes.values()],
             "model": self.network and self.network.digest,
             "mask": "auto" if self.finds_tissue else digest,
+            "centres": self.centres,
+            "outlines": None,
             "probability map": bool(self.maps),
             **{name: getattr(self, name) for name in ("axes", "channel", "level", "time", "dark")},
             "diameter": self.diameter and float(self.diameter),

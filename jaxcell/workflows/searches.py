@@ -63,7 +63,15 @@ def prepare(
     def search_each(masks: dict[str, Mask], shard: Shard | None) -> dict[str, Search]:
         return {
             name: Search(
-                volume, model, machine, diameter, request.threshold, masks.get(name), shard, part
+                volume,
+                model,
+                machine,
+                diameter,
+                request.threshold,
+                masks.get(name),
+                shard,
+                part,
+                min_max=request.centres == "min-max",
             )
             for part, (name, volume) in enumerate(volumes.items())
         }

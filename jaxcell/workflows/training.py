@@ -63,6 +63,7 @@ def train(
     seed: int | None = None,
     arch: Any = None,
     fine_tune: bool | None = None,
+    masks: bool | None = None,
     config: str | Path | TrainingConfig | None = None,
     dark: bool | None = None,
     axes: str | None = None,
@@ -75,17 +76,21 @@ def train(
     The budget is `minutes` (2 by default) for the whole call, or else `steps`. `arch` is a name
     or a Flax module. Options override the `config`. Whether cells are dark is read from the
     points, unless `dark` says. Training starts from the bundled model where that suits, unless
-    `fine_tune` is false, and then never ends worse than it started.
+    `fine_tune` is false, and then never ends worse than it started. In 2D, or with `masks`, a
+    second network learns outlines from the `_labels` images.
 
     With an `output`, a call that was stopped continues when it is made again.
     """
     start, budget = time.monotonic(), Budget.of(memory)
     options = {"diameter": diameter, "minutes": minutes, "steps": steps, "seed": seed}
-    recipe = Recipe.of(config, arch, voxel_size, fine_tune=fine_tune, **options)
+    recipe = Recipe.of(config, arch, voxel_size, fine_tune=fine_tune, masks=masks, **options)
     if output is not None:
         check_model_output(Path(output))
     pairs = labelled_images_in(Path(data))
-    dataset = open_labelled(pairs, recipe.config.voxel_size, axes, channel, marker_origin)
+    size, masks = recipe.config.voxel_size, recipe.config.masks
+    dataset = open_labelled(pairs, size, axes, channel, marker_origin, masks)
+    if masks and not any(item.mask for item in dataset):
+        raise InputError(f"{data} has no masks. Name them as a_labels.tif, or leave out --masks.")
     check_amount(dataset, str(data))
     opening = RunRecord.temporary()
     if output is not None:
@@ -137,21 +142,54 @@ class Training:
         seconds = 60 * (config.minutes or math.inf)
         tuning_seconds = min(5 + 0.04 * seconds, 120)
         deadline = self.start + seconds - OVERHEAD_SECONDS - tuning_seconds
-        checkpoints = None
-        if self.record.is_shared:
-            checkpoints = Checkpoints(self.record, self.name, config.checkpoint_seconds)
-        means = Means(deadline, checkpoints, self._streaming_folder(images))
+        means = Means(deadline, None, self._streaming_folder(images))
+        mask = self._fit_mask(card, images, means)
+        images = [replace(image, mask=None) for image in images]
+        means = replace(means, checkpoints=self._checkpoints(self.name))
         fitted = fit_model(card, images, held_out, config, means, origin and origin.variables)
+        model = replace(fitted.model.with_mask(mask), attachments=_attachments(fitted))
+        if config.centres == "components":
+            disk = config.target_disk and config.target_disk * min(card.voxel_size)
+            model = model.with_centres("components", disk)
 
         validation = [(image, held_out[image.name]) for image in images if image.name in held_out]
         deadline += tuning_seconds
         tuned = partial(tune_detector, validation=validation, seed=config.seed, deadline=deadline)
-        searched, attachments = partial(tuned, trials=config.tuning_steps), _attachments(fitted)
+        searched = partial(tuned, trials=config.tuning_steps)
         if origin is None:
-            return replace(searched(fitted.model), attachments=attachments)
-        unchanged = Model(fitted.model.card, origin.variables)
+            return searched(model)
+        unchanged = replace(model, variables=origin.variables)
         before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
-        return replace(_no_worse_than(before, fitted.model, searched), attachments=attachments)
+        return _no_worse_than(before, model, searched)
+
+    def _checkpoints(self, name: str, to_the_end: bool = False) -> Checkpoints | None:
+        seconds = self.recipe.config.checkpoint_seconds
+        return (
+            Checkpoints(self.record, name, seconds, to_the_end) if self.record.is_shared else None
+        )
+
+    def _fit_mask(self, card: Card, images: Sequence[LabelledImage], means: Means) -> Model | None:
+        """The mask network, on the same grid as the centres'."""
+        config, images = self.recipe.config, [image for image in images if image.mask]
+        if sum(len(image.points) for image in images) < MIN_POINTS:
+            return None
+        recipe, bundled = config.for_mask, bundled_model(card.grid.ndim)
+        designed = design_network(recipe, card.grid.spacing, card.diameter)[1]
+        usual = bundled.card.architecture
+        suits = designed == usual or (recipe.arch == "compact" and card.architecture == usual)
+        start = bundled.variables if config.fine_tune and suits else None
+        card = replace(card, architecture=designed if start is None else usual, own=None)
+        log.info("First learning outlines from the masks of %d images", len(images))
+        deadline = means.deadline - (1 - config.mask_share) * max(
+            means.deadline - time.monotonic(), 0
+        )
+        means = Means(
+            deadline if config.minutes else math.inf,
+            self._checkpoints(f"mask-{self.name}", to_the_end=True),
+            means.stream_from,
+        )
+        held_out = hold_out(images, recipe.validation_share, recipe.seed)
+        return fit_model(card, images, held_out, recipe, means, start).model
 
     def _starting_point(self) -> tuple[Card, Model | None]:
         """The card to train, and the bundled model if that is to be fine-tuned."""
@@ -172,7 +210,7 @@ class Training:
         return new_card(architecture, grid, dark, own), None
 
     def _streaming_folder(self, images: Sequence[LabelledImage]) -> Path | None:
-        size = BYTES_PER_VOXEL * sum(math.prod(image.volume.shape) for image in images)
+        size = BYTES_PER_VOXEL * sum(math.prod(i.volume.shape) * (1 + bool(i.mask)) for i in images)
         if size <= IMAGES_SHARE * self.budget.memory:
             return None
         folder = self.record.folder
@@ -191,8 +229,8 @@ def _attachments(fitted: Fitted) -> dict[str, bytes]:
         LOSS_PICTURE: report.loss_picture(np.array(fitted.curve, float)),
     }
     if fitted.model.card.architecture.experts:
-        patches = patches_by_expert(fitted.model, fitted.validation)
-        log.info("The experts take %s validation patches", ", ".join(str(len(p)) for p in patches))
+        patches = patches_by_expert(fitted.model, fitted.samples)
+        log.info("The experts take %s patches of a sample", ", ".join(str(len(p)) for p in patches))
         files[EXPERTS_PICTURE] = report.experts_picture(patches)
     return files
 
@@ -202,7 +240,7 @@ def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model])
     for share in (1, 0.75, 0.5, 0.25, 0):
         pairs = before.variables, after.variables
         mixed = jax.tree.map(lambda a, b, share=share: (1 - share) * a + share * b, *pairs)
-        model = tuned(Model(after.card, mixed))
+        model = tuned(replace(after, variables=mixed))
         if model.card.validation["f1"] >= before.card.validation["f1"]:
             break
     else:

@@ -18,7 +18,7 @@ from jaxcell.io.formats.zarr import open_zarr
 from jaxcell.io.places import Place, is_path, is_url, name_of, without_secrets
 from jaxcell.io.source import Source, choose_level, from_array
 
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs")
 PLANES: dict[str, Callable[[Path], Source]] = {
     **dict.fromkeys(TIFF_SUFFIXES, open_tiff),
     **dict.fromkeys([".png", ".jpg", ".jpeg", ".bmp"], open_picture),
@@ -69,10 +69,12 @@ def open_source(image: Any, level: int = 0) -> Source:
             return choose_level([open_planes(path, planes_in(path), open_plane)], level, name)
         if suffix_of(path) in (*HDF5_SUFFIXES, ".xml"):
             return open_hdf5(path, level)
+        if suffix_of(path) in TIFF_SUFFIXES:
+            return open_tiff(path, level=level)
         if suffix_of(path) not in FILES:
             raise InputError(
-                f"{path} is not an image that jaxcell reads: TIFF, PNG, JPEG, JPEG-2000, Zarr, N5, "
-                "precomputed, Imaris, BigDataViewer, CZI, NIfTI or NRRD."
+                f"{path} is not an image that jaxcell reads: TIFF, SVS, PNG, JPEG, JPEG-2000, "
+                "Zarr, N5, precomputed, Imaris, BigDataViewer, CZI, NIfTI or NRRD."
             )
         return choose_level([FILES[suffix_of(path)](path)], level, name)
 

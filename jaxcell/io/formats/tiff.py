@@ -1,7 +1,8 @@
-"""TIFF stacks, read by strips and tiles so that no more is decoded than a box needs."""
+"""TIFF stacks and slides, read by strips and tiles so that no more is decoded than a box needs."""
 
 import math
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,21 +14,26 @@ import tifffile
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Shape
 from jaxcell.io.formats.raw import open_raw
-from jaxcell.io.source import Source, calibrated, truncated
+from jaxcell.io.source import Source, calibrated, choose_level, truncated
+
+CENTIMETRE, COARSEST_SLIDE_CM = 3, 5e-4
 
 
-def open_tiff(path: Path, alone: bool = False) -> Source:
+def open_tiff(path: Path, alone: bool = False, level: int = 0) -> Source:
     """`alone` leaves out the other files that OME metadata lists."""
     with tifffile.TiffFile(path, _multifile=not alone) as tiff:
         _check_page_chain(tiff, path)
         if alone and tiff.is_ome and len(tiff.pages) == 1:
             page = tiff.pages.first
             return _from_pages([page], page.shape, page.axes.lower(), tiff, path)
-        return _as_source(tiff, path)
+        levels = tiff.series[0].levels
+        source = _as_source(tiff, choose_level(levels, level, path), path)
+        sizes = zip(levels[0].axes.lower(), levels[0].shape, levels[level].shape, strict=True)
+        factors = {axis: fine / coarse for axis, fine, coarse in sizes if axis in "yx"}
+        return replace(source.coarser(factors) if level else source, levels=len(levels))
 
 
-def _as_source(tiff: tifffile.TiffFile, path: Path) -> Source:
-    series = tiff.series[0]
+def _as_source(tiff: tifffile.TiffFile, series: Any, path: Path) -> Source:
     shape, axes, key = series.shape, series.axes.lower(), series.keyframe
     pages: list[Any]
     if _saved_plane_by_plane(tiff):
@@ -82,7 +88,7 @@ def _name_axes(axes: str, key: Any) -> str | None:
 
 
 def _spacing(tiff: tifffile.TiffFile) -> dict[str, float]:
-    """From OME or ImageJ metadata. The plain resolution tags mostly hold a printer's dpi."""
+    """From OME, Aperio or ImageJ metadata. Plain resolution tags mostly hold a printer's dpi."""
     if tiff.is_ome:
         pixels = ElementTree.fromstring(tiff.ome_metadata or "").find(".//{*}Pixels")
         sizes = {} if pixels is None else pixels.attrib
@@ -90,6 +96,10 @@ def _spacing(tiff: tifffile.TiffFile) -> dict[str, float]:
         return calibrated(
             {a: (sizes.get(n), sizes.get(n + "Unit", "µm")) for a, n in names.items()}
         )
+    if tiff.is_svs and (
+        found := re.search(r"\|MPP *= *(\d*[.,]?\d+)", tiff.pages.first.description)
+    ):
+        return calibrated(dict.fromkeys("yx", (found[1].replace(",", "."), "µm")))
     imagej = tiff.imagej_metadata or {}
     tags = tiff.pages.first.tags
     lengths = {"z": imagej.get("spacing")}
@@ -97,6 +107,9 @@ def _spacing(tiff: tifffile.TiffFile) -> dict[str, float]:
         pixels_per, units = tags.valueof(f"{axis.upper()}Resolution", (0, 0))
         lengths[axis] = units / pixels_per if pixels_per else None
     unit = imagej.get("unit")
+    # A tiled slide gives pixels per centimetre, and far more than any printer has.
+    if tiff.pages.first.is_tiled and tags.valueof("ResolutionUnit") == CENTIMETRE:
+        unit = unit or ("cm" if (lengths["x"] or 1) < COARSEST_SLIDE_CM else None)
     return calibrated({a: (size, imagej.get(f"{a}unit", unit)) for a, size in lengths.items()})
 
 

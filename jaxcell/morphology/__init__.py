@@ -1,0 +1,1 @@
+"""From centres to outlines, and from outlines to numbers. Arrays in, arrays out; any rank."""

@@ -1,0 +1,78 @@
+"""`jaxcell map`."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcell import report
+from jaxcell.errors import InputError
+from jaxcell.geometry import as_voxel_size, positive, times
+from jaxcell.io import Volume
+from jaxcell.io.drawings import MAP, write_tiff
+from jaxcell.io.formats import TIFF_SUFFIXES
+from jaxcell.io.outputs import atomic, check_output
+from jaxcell.io.places import local_paths
+from jaxcell.io.points import as_rank
+from jaxcell.morphology.descriptors import PERIODS
+from jaxcell.morphology.maps import Map, bin_cells
+from jaxcell.workflows.tables import column_of, name_of, positions_of, shape_of, voxel_size_of
+
+DEFAULT_BIN = 100.0
+TALLIES = ("count", "density")
+
+
+def map(
+    cells: Any,
+    output: str | Path | None = None,
+    *,
+    value: str = "density",
+    bin_size: Any = DEFAULT_BIN,
+    figure: str | Path | None = None,
+    voxel_size: Any = None,
+) -> Map:
+    """The "count", the "density" or the mean of a column, in bins of `bin_size` µm.
+
+    `cells` is a table, `Cells` or an array of positions. `output` is a calibrated TIFF, and gets
+    a `figure` of the same stem beside it unless that names another place. A 3D map's figure pools
+    all its planes.
+    """
+    inputs = local_paths(cells)
+    if output is not None:
+        check_output(Path(output), TIFF_SUFFIXES[:2], MAP, inputs)
+        figure = figure or Path(output).with_suffix(".png")
+    if figure is not None:
+        check_output(Path(figure), report.FIGURE_SUFFIXES, report.SIGNATURE, inputs)
+    points, shape = positions_of(cells, None), shape_of([cells])
+    if not len(points) and not shape:
+        raise InputError(f"{name_of(cells)} has no cells and no record of an image to map.")
+    ndim = len(shape) if shape else points.shape[1]
+    points = as_rank(points, ndim, name_of(cells))
+    size = voxel_size_of([cells], voxel_size, ndim)
+    shape = shape or np.floor(points.max(axis=0) + 1.5)
+    if ((points < -0.5) | (points > shape)).any():
+        raise InputError(
+            f"{name_of(cells)} has cells outside its image of {times(shape)} voxels. "
+            "Positions are in voxels, from 0."
+        )
+    parts = bin_size.split(",") if isinstance(bin_size, str) else np.ravel(bin_size).tolist()
+    if len(parts) not in (1, ndim):
+        raise InputError(f"--bin is one length in µm, or one for each of {ndim} axes.")
+    bins = as_voxel_size([positive(part, "Each length in --bin") for part in parts], ndim, "")
+
+    name = value.lower() if value.lower() in TALLIES else value
+    values = None if name in TALLIES else column_of(cells, name)
+    period = PERIODS.get(name.lower())
+    extent, positions = tuple(np.multiply(shape, size).tolist()), (points + 0.5) * size
+    result = bin_cells(positions, extent, bins, name, values, period)
+    with ExitStack() as writing:
+        if output is not None:
+            grid = result.values
+            image = Volume(name, grid.shape, grid.dtype, bins, lambda box: grid[box.slices])
+            write_tiff(writing.enter_context(atomic(Path(output))), image, MAP)
+        if figure is not None:
+            pooled = bin_cells(positions, extent, (*extent[:-2], *bins[-2:]), name, values, period)
+            picture = report.map_picture(pooled, period, Path(figure).suffix)
+            writing.enter_context(atomic(Path(figure))).write_bytes(picture)
+    return result
