@@ -21,7 +21,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=3)
     args = parser.parse_args()
     folder, size = args.data / NAME, SETS[NAME].voxel_size
-    volume = mirrored_volume(folder / "test", 8)
+    volume = mirrored_volume(folder / "test", 32)
     print(hardware())
     for arch in args.arch:
         options = [*SETS[NAME].options, "--arch", arch, "--scratch", "--minutes", args.minutes]

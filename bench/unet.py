@@ -22,11 +22,11 @@ def main():
     patches = volume[0, :32, :32].reshape(4, 32, 32, 32)
     batch = Batch(patches, np.ones_like(patches), patches, np.ones_like(patches))
     network = nets.PublishedUNet(3)
-    trainer = Trainer(network, TrainingConfig(optimiser="sgd", precision="full"), 0.01)
+    trainer = Trainer(network, TrainingConfig(optimiser="sgd", precision="full"))
     state, forward = [trainer.first_state(0, None)], jax.jit(network.apply)
 
     def step():
-        state[0], loss = trainer.take_step(state[0], batch, 0, 1.0)
+        state[0], loss = trainer.take_step(state[0], batch, np.zeros(2, np.uint32), 0.01)
         float(loss)
 
     def predict():

@@ -40,7 +40,8 @@ def test_detect_then_evaluate(run, models, tmp_path):
     assert record["input"] == str((tmp_path / "data/a.tif").resolve())
     assert (record["version"], record["voxel_size"], record["diameter"]) == (1, [2, 0.8, 0.8], 10)
     _, out, _ = run("evaluate out/cells.csv data/a.csv --max-distance 2 --json")
-    assert json.loads(out) == {"precision": 1, "recall": 1, "f1": 1, "tp": 4, "fp": 0, "fn": 0}
+    shares = {"precision": 1, "recall": 1, "f1": 1, "count_error": 0}
+    assert json.loads(out) == shares | {"tp": 4, "fp": 0, "fn": 0}
 
 
 def test_a_folder_of_labelled_images(run):

@@ -109,12 +109,12 @@ def test_the_published_configs_hold_the_published_values(name):
 
 
 def test_sgd_has_nesterov_momentum():
-    optimiser = optimiser_for(TrainingConfig(optimiser="sgd", weight_decay=0), 0.1)
+    optimiser = optimiser_for(TrainingConfig(optimiser="sgd", weight_decay=0))
     state, velocity = optimiser.init(np.float32(1)), 0
     for gradient in 1.0, -3.0, 0.5:
         update, state = optimiser.update(np.float32(gradient), state, np.float32(1))
         velocity = 0.9 * velocity + gradient
-        assert update == pytest.approx(-0.1 * (gradient + 0.9 * velocity))
+        assert update == pytest.approx(-(gradient + 0.9 * velocity))
 
 
 def test_the_published_augmentations_keep_to_their_ranges():

@@ -42,7 +42,7 @@ def test_the_four_maps_are_averaged_and_their_losses_summed():
     module, images = MultiscaleFCRN(2, 1), normal(2, 32, 32)
     variables = random_variables(module, images, lambda *shape: normal(*shape) / 3)
     targets, ones = special.expit(normal(2, 32, 33)[..., 1:]), np.ones_like(images)
-    trainer = Trainer(module, TrainingConfig(centre_weight=0, precision="full"), 0.1)
+    trainer = Trainer(module, TrainingConfig(precision="full"))
 
     @jax.jit
     def run(variables):
@@ -64,7 +64,7 @@ def test_the_four_maps_are_averaged_and_their_losses_summed():
 
 @pytest.mark.parametrize("arch", [name for name in SECTION_NETWORKS if name != "multiscale-fcrn"])
 def test_each_compared_network_learns(labelled, arch):
-    config = replace(SMALL, arch=arch, width=4)
+    config = replace(SMALL, arch=arch, width=8 if arch == "fcrn" else 3)
     check_model(jaxcell.train(labelled[2], config=config, **OPTIONS))
 
 

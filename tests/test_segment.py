@@ -247,3 +247,36 @@ def test_the_scores_of_outlines_by_region(tmp_path, capsys):
         "sd",
     ]
     assert Scores(8, 4, 2).count_error == 0.2
+
+
+def test_shards_a_mask_and_a_cluster_give_the_same_outlines(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    tifffile.imwrite(
+        path := tmp_path / "a.tif", stained(section((200, 300), 120)[0]), tile=(64, 64)
+    )
+    options = OPTIONS | {"model": "none", "mask": np.array([[1, 1, 0]], "u1")}
+    alone = jaxcell.segment(path, **options)
+    assert alone.labels[:, 150:200].any() and not alone.labels[:, 225:].any()
+    options |= {"output": tmp_path / "n.csv", "labels": tmp_path / "l.tif"}
+    assert jaxcell.segment(path, shard="1/2", **options) is None
+    with distributed.LocalCluster(
+        n_workers=1,
+        processes=False,
+        dashboard_address="127.0.0.1:0",
+        protocol="tcp",
+        host="127.0.0.1",
+    ) as cluster:
+        shared = jaxcell.segment(path, shard="2/2", scheduler=cluster.scheduler_address, **options)
+    assert np.array_equal(tifffile.imread(tmp_path / "l.tif"), alone.labels)
+    np.testing.assert_allclose(shared.columns["red_mean"], alone.columns["red_mean"])
+
+
+def test_polygons_of_a_coarser_level_are_in_the_slides_own_pixels(tmp_path):
+    image, centres, _ = section((300, 420), 40)
+    write_svs(tmp_path / "a.svs", stained(image))
+    options = {"diameter": DIAMETER, "dark": True, "model": "none", "level": 1}
+    jaxcell.segment(tmp_path / "a.svs", outlines=tmp_path / "n.geojson", **options)
+    features = json.loads((tmp_path / "n.geojson").read_text())["features"]
+    rings = [np.array(feature["geometry"]["coordinates"][0])[:, ::-1] for feature in features]
+    middles = [(ring.min(axis=0) + ring.max(axis=0)) / 2 - 0.5 for ring in rings]
+    assert len(rings) > 30 and np.median(KDTree(centres).query(middles)[0]) < 1

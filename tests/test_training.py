@@ -172,3 +172,12 @@ def test_mistakes_in_a_config_are_named(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_config(TrainingConfig, tmp_path / "c.toml")
+
+
+def test_another_seed_gives_other_patches():
+    image = labelled_image("a", *make_phantom((160, 160), VOXEL_SIZE[2], DIAMETER, 60))
+    examples = [Store(TrainingConfig()).example(image)]
+    first, again, other = (
+        PatchSampler(examples, (32, 32), TrainingConfig(seed=seed)).batch(7) for seed in (1, 1, 2)
+    )
+    assert np.array_equal(first, again) and not np.array_equal(first.images, other.images)

@@ -13,7 +13,7 @@ from jaxcell.io.images import Volume
 
 # Each file says what it is, so that only one of its kind is ever written over.
 LABELS, MAP, OUTLINES = "jaxcell labels", "jaxcell map", "jaxcell outlines"
-TILE, TILES_AT_ONCE = 256, 32
+TILE, TILES_AT_ONCE, WRITERS = 256, 32, 4
 
 
 def ome_metadata(voxel_size: Lengths) -> dict[str, Any]:
@@ -40,6 +40,7 @@ def write_tiff(path: Path, volume: Volume, kind: str) -> None:
         compression="zlib",
         compressionargs={"level": 1},
         buffersize=1 << 24,
+        maxworkers=WRITERS,
         bigtiff=np.prod(volume.shape, dtype=float) * volume.dtype.itemsize > 4e9,
         photometric="minisblack",
         ome=True,

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from jaxcell.blockwise.cluster import Cluster
 
 # Working memory for each step of the grid, and for each voxel of the image, in packed tissue.
-STEP_BYTES, VOXEL_BYTES = 40, 110
+STEP_BYTES, READING_BYTES, VOXEL_BYTES = 40, 16, 100
 # What detection has left compiled, and what the mask network and growing add.
 COMPILED_BYTES = 150_000_000
 # Larger blocks are no faster.
@@ -76,16 +76,29 @@ class Outlining:
         )
         stored = self.colours.packed if self.colours else self.volume
         step_bytes = max(STEP_BYTES, network.working_bytes if network else 0)
-        step_bytes += VOXEL_BYTES * max(frame.voxels_per_step.prod(), 0.1)
+        step_bytes += READING_BYTES * (voxels := frame.voxels_per_step.prod())
+
+        def bytes_of(layout: Layout) -> float:
+            """Only the part of a window that its cells can reach is handled voxel by voxel."""
+            unseen = np.subtract(layout.halo, self.reach) * np.less(layout.window, frame.steps)
+            near = np.prod(layout.window - unseen)
+            return step_bytes * math.prod(layout.window) + VOXEL_BYTES * voxels * near
+
         fixed = machine.runtime + COMPILED_BYTES + decoding_bytes(stored)
-        least = math.prod(layout_of(1, self.search.region).window) * step_bytes
-        budget.require(fixed + least, self.volume.name)
+        layout = smallest = layout_of(1, self.search.region)
+        budget.require(fixed + bytes_of(smallest), self.volume.name)
         room = (budget.memory - fixed) * (1 - CACHE_SHARE if stored.chunks else 1)
-        at_once = int(np.clip(room // (1.5 * least), 1, min(budget.cores, MAX_AT_ONCE)))
-        steps = min(room / at_once / step_bytes, MAX_STEPS[grid.ndim])
-        layout = layout_of(int(steps), self.search.region, None, at_once).shared(steps)
+        most = min(budget.cores, MAX_AT_ONCE)
+        at_once = int(np.clip(room // (1.5 * bytes_of(smallest)), 1, most))
+        steps = float(MAX_STEPS[grid.ndim])
+        while steps >= math.prod(smallest.window):
+            larger = layout_of(int(steps), self.search.region, None, at_once).shared(steps)
+            if at_once * bytes_of(larger) <= room:
+                layout = larger
+                break
+            steps *= 0.8
         window = frame.unturned(Box.whole(round_up(layout.window * frame.voxels_per_step, 1))).shape
-        left = budget.memory - fixed - at_once * math.prod(layout.window) * step_bytes
+        left = budget.memory - fixed - at_once * bytes_of(layout)
         caching = budget.caching(stored, window, frame.order[layout.outer], left)
         return layout, Threads(1, at_once), caching
 

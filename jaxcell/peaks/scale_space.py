@@ -12,6 +12,8 @@ from jax import Array, lax
 from jaxcell.geometry import Lengths, Shape
 
 TRUNCATE = 3.0
+# A banded product costs each pixel as much as its row is long.
+WIDEST_BANDED_PLANE = 768
 
 
 def gaussian_sigmas(radii: Any, spacing: Lengths) -> np.ndarray:
@@ -48,7 +50,8 @@ def _band(weights: Array, length: int, extent: Any) -> Array:
 
 def blur(image: Array, taps: tuple[Array, ...], extent: Any = None) -> Array:
     """Filter a 2D or 3D image along each axis. It ends at `extent` and is mirrored there."""
-    way = blur_by_products if jax.default_backend() == "cpu" else blur_by_shifts
+    is_small = image.ndim == 3 or max(image.shape) <= WIDEST_BANDED_PLANE
+    way = blur_by_products if jax.default_backend() == "cpu" and is_small else blur_by_shifts
     return way(jnp.asarray(image), taps, image.shape if extent is None else extent)
 
 

@@ -21,7 +21,7 @@ from jaxcell.training.checkpoints import Checkpoints, Position
 from jaxcell.training.examples import Store
 from jaxcell.training.optimisers import learning_rate_share
 from jaxcell.training.patches import Batch, PatchSampler
-from jaxcell.training.steps import Trainer
+from jaxcell.training.steps import Trainer, trainer_for
 
 # A time budget gives at least this many steps, or else this long: a shorter run learns nothing.
 MIN_STEPS, MIN_SECONDS = 200, 20.0
@@ -59,7 +59,6 @@ def fit_model(
     """Train the card's network on all but `held_out`, from the variables `start` if any."""
     network, grid = card.network, card.grid
     shape = card.architecture.window or patch_shape(config, grid, network.multiple)
-    rate = config.learning_rate if start is None else config.fine_tuning_rate
     with Store(config, means.stream_from) as store:
         examples, parts, progress = [], [], Progress("Reading")
         for number, image in enumerate(images, 1):
@@ -77,7 +76,7 @@ def fit_model(
         plain = PatchSampler(parts, shape, config, plain=True)
         validation = [plain.batch(i) for i in range(-(-VALIDATION_PATCHES // config.batch_size))]
         steps = math.ceil(config.epochs * sampler.epoch) if config.epochs else config.steps
-        run = _Run(Trainer(network, config, rate), rate, validation, means, steps, start)
+        run = _Run(trainer_for(network, config), config, validation, means, steps, start)
         variables = run.finish(sampler)
         plain = PatchSampler(examples + parts, shape, config, plain=True)
         count = GATE_SAMPLES // config.batch_size + 1 if card.architecture.experts else 0
@@ -98,15 +97,19 @@ class _Run:
     def __init__(
         self,
         trainer: Trainer,
-        rate: float,
+        config: TrainingConfig,
         validation: list[Batch],
         means: Means,
         steps: int | None,
         start: Any,
     ) -> None:
-        self.trainer, self.config, self.rate = trainer, trainer.config, rate
+        self.trainer, self.config = trainer, config
+        self.rate = config.learning_rate if start is None else config.fine_tuning_rate
         self.validation, self.means = validation, means
-        self.at, self.state = Position(steps=steps), trainer.first_state(self.config.seed, start)
+        self.at, self.state = (
+            Position(steps=steps),
+            trainer.first_state(np.uint32(config.seed), start),
+        )
         self.best = jax.device_get(self.state[0]) if self.config.keep == "best" else None
         if means.checkpoints and (saved := means.checkpoints.restore((self.state, self.best))):
             self.at, (state, self.best) = saved
@@ -121,7 +124,8 @@ class _Run:
         batch, began, started = sampler.batch(at.step), None, time.monotonic()
         while at.steps is None or at.step < at.steps:
             share = learning_rate_share(at.step, at.steps or math.inf, self.config.restart_steps)
-            self.state, loss = self.trainer.take_step(self.state, batch, at.step, share)
+            when = np.array([self.config.seed, at.step], np.uint32)
+            self.state, loss = self.trainer.take_step(self.state, batch, when, share * self.rate)
             batch = sampler.batch(at.step + 1)  # while the device works
             at.losses.append(last := float(loss))
             at.step += 1

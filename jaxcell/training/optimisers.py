@@ -28,15 +28,16 @@ def learning_rate_share(step: int, steps: float, restart_steps: int | None = Non
     return (1 + math.cos(math.pi * (step + restart_steps - period) / period)) / 2
 
 
-def optimiser_for(config: TrainingConfig, rate: float) -> optax.GradientTransformation:
+def optimiser_for(config: TrainingConfig) -> optax.GradientTransformation:
+    """At a learning rate of 1. The step scales its updates."""
     if config.optimiser == "sgd":
         decay = optax.add_decayed_weights(config.weight_decay)
-        return optax.chain(decay, optax.sgd(rate, MOMENTUM, nesterov=True))
+        return optax.chain(decay, optax.sgd(1.0, MOMENTUM, nesterov=True))
     if config.optimiser == "adam":
-        return optax.adamw(rate, weight_decay=config.weight_decay)
+        return optax.adamw(1.0, weight_decay=config.weight_decay)
     # Muon for the hidden kernels and Adam for the rest: far ahead of Adam alone in short runs.
     return optax.contrib.muon(
-        rate,
+        1.0,
         beta=MOMENTUM,
         weight_decay=config.weight_decay,
         adam_b2=0.99,

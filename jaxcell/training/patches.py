@@ -90,6 +90,7 @@ class PatchSampler:
             image = vary_as_published(image, example.span, rng, self.config.augmentation)
         else:
             image = vary_appearance(image, grid.cell, rng, self.config.augmentation)
+        weights = weights * (1 + self.config.centre_weight * targets)
         return Batch(np.arcsinh(image), inside, targets, weights)
 
     def _centres(

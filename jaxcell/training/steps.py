@@ -1,5 +1,6 @@
 """The compiled steps of training, spread over the local devices."""
 
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -18,14 +19,29 @@ from jaxcell.training.patches import Batch
 # A network's variables, and the optimiser's state.
 State = tuple[Any, Any]
 RUN_ONCE = {"xla_backend_optimization_level": 0}
+# Nothing else in a recipe changes what is compiled.
+COMPILED_KEYS = (
+    *("optimiser", "weight_decay", "precision", "batch_size"),
+    *("experts", "top_experts", "balance", "balance_weight"),
+)
+
+
+def trainer_for(network: Network, config: TrainingConfig) -> "Trainer":
+    """Folds, and a mask network like the centres', share one, and so compile once."""
+    return _shared(network, TrainingConfig(**{key: getattr(config, key) for key in COMPILED_KEYS}))
+
+
+@lru_cache(maxsize=2)
+def _shared(network: Network, config: TrainingConfig) -> "Trainer":
+    return Trainer(network, config)
 
 
 class Trainer:
     """Each device takes a share of the batch. Statistics and losses are those of the whole."""
 
-    def __init__(self, network: Network, config: TrainingConfig, rate: float) -> None:
+    def __init__(self, network: Network, config: TrainingConfig) -> None:
         self.network, self.module, self.config = network, module_of(network), config
-        self.optimiser = optimiser_for(config, rate)
+        self.optimiser = optimiser_for(config)
         on_accelerator = config.precision == "auto" and jax.default_backend() != "cpu"
         self.dtype = jnp.bfloat16 if on_accelerator or config.precision == "mixed" else jnp.float32
         devices = jax.local_devices()
@@ -49,12 +65,13 @@ class Trainer:
         return variables, self.optimiser.init(variables["params"])
 
     def _take_step(
-        self, state: State, batch: Batch, step: Array, rate: float
+        self, state: State, batch: Batch, when: Array, rate: float
     ) -> tuple[State, Array]:
+        """`when` holds the seed and the step."""
         variables, moments = state
-        params, key = variables["params"], jax.random.key(np.uint32(self.config.seed))
+        params, key = variables["params"], jax.random.fold_in(jax.random.key(when[0]), when[1])
         (_, (error, statistics)), grads = jax.value_and_grad(self._loss, has_aux=True)(
-            params, variables, batch, jax.random.fold_in(key, step)
+            params, variables, batch, key
         )
         updates, moments = self.optimiser.update(grads, moments, params)
         params = jax.tree.map(lambda value, update: value + rate * update, params, updates)
@@ -88,8 +105,7 @@ class Trainer:
     def _errors(self, logits: Any, batch: Batch) -> Array:
         """The cross-entropy of each patch."""
         losses = optax.sigmoid_binary_cross_entropy(logits.astype(jnp.float32), batch.targets)
-        weights = (1 + self.config.centre_weight * batch.targets) * batch.weights
-        return (losses * weights).mean(tuple(range(1 - batch.targets.ndim, 0)))
+        return (losses * batch.weights).mean(tuple(range(1 - batch.targets.ndim, 0)))
 
     def _validation_loss(self, variables: Any, batch: Batch) -> Array:
         return self._errors(self.module.apply(variables, batch.images, batch.inside), batch).mean()

@@ -28,7 +28,7 @@ from jaxcell.detection.model import (
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box
 from jaxcell.io import Volume
-from jaxcell.io.folders import labelled_images_in
+from jaxcell.io.folders import labelled_images_in, labels_beside
 from jaxcell.io.tables import as_csv
 from jaxcell.nets import design_network
 from jaxcell.progress import duration, in_bytes, log
@@ -92,6 +92,12 @@ def train(
     if masks and not any(item.mask for item in dataset):
         raise InputError(f"{data} has no masks. Name them as a_labels.tif, or leave out --masks.")
     check_amount(dataset, str(data))
+    if (
+        masks is None
+        and dataset[0].volume.ndim == 3
+        and labels_beside(next(iter(pairs.values()))[0])
+    ):
+        log.info("The _labels images are passed over; --masks learns outlines from them")
     opening = RunRecord.temporary()
     if output is not None:
         identity = {"recipe": recipe.identity, "dark": dark, "input": checksum(dataset)}
@@ -180,14 +186,9 @@ class Training:
         start = bundled.variables if config.fine_tune and suits else None
         card = replace(card, architecture=designed if start is None else usual, own=None)
         log.info("First learning outlines from the masks of %d images", len(images))
-        deadline = means.deadline - (1 - config.mask_share) * max(
-            means.deadline - time.monotonic(), 0
-        )
-        means = Means(
-            deadline if config.minutes else math.inf,
-            self._checkpoints(f"mask-{self.name}", to_the_end=True),
-            means.stream_from,
-        )
+        deadline = time.monotonic() + config.mask_share * (means.deadline - time.monotonic())
+        checkpoints = self._checkpoints(f"mask-{self.name}", to_the_end=True)
+        means = Means(deadline, checkpoints, means.stream_from)
         held_out = hold_out(images, recipe.validation_share, recipe.seed)
         return fit_model(card, images, held_out, recipe, means, start).model
 
