@@ -10,6 +10,8 @@ from importlib.util import find_spec
 SECONDS_BETWEEN_LOOKS = 0.01
 # More than the process can touch between two looks.
 HEADROOM_BYTES = 100_000_000
+# Set once large buffers no longer cost fresh pages.
+keeps_freed_memory = threading.Event()
 
 
 def keep_freed_memory() -> None:
@@ -20,6 +22,7 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for setting in {arena_max: 1, mmap_max: 0, trim_threshold: -1}.items():
             ctypes.CDLL(None).mallopt(*setting)
+        keeps_freed_memory.set()
 
 
 def return_freed_memory_near(limit: int) -> None:

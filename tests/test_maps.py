@@ -31,7 +31,7 @@ def test_maps_agree_with_scipy(ndim):
 
 
 def test_the_command_writes_a_calibrated_image_and_a_figure(tmp_path):
-    text = "y;x;orientation_deg\n1;1;85,5\n2;2;-84,5\n3;1;\n5;30;10\n"
+    text = "id;y;x;orientation_deg\n1;1;1;85,5\n2;2;2;-84,5\n3;3;1;\n4;5;30;10\nTotal;11;34;11"
     (table := tmp_path / "n.csv").write_text(text)
     words = ["map", str(table), "-o", str(tmp_path / "m.tif"), "--voxel-size=2", "--bin=20,25"]
     for _ in range(2):  # its own files are replaced

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxcell import heap
 from jaxcell.blockwise import Budget, Layout, Threads
 from jaxcell.blockwise.budget import decoding_bytes
 from jaxcell.config import DetectorConfig
@@ -29,9 +30,10 @@ ACCELERATOR_RUNTIME_BYTES = 2_500_000_000
 MAP_BYTES, DETECTOR_BYTES = 8, 24
 # An accelerator takes each layer whole, where a CPU streams planes through it.
 ACCELERATOR_COPIES = 3
-# Larger blocks are no faster. A 2D block goes through each layer whole, and has to fit the cache.
+# Larger blocks are no faster. A 2D block goes through each layer whole, so that a large one only
+# pays where its buffers are used again.
 MAX_CPU_BLOCK_BYTES = 900_000_000
-MAX_CPU_2D_STEPS = 640**2
+MAX_CPU_2D_STEPS, MAX_KEPT_2D_STEPS = 640**2, 2000**2
 MAX_ACCELERATOR_STEPS = {2: 2048**2, 3: 1 << 26}
 MAX_CPU_BLOCKS_AT_ONCE = 16
 CACHE_SHARE = 0.2
@@ -135,7 +137,8 @@ class _Work:
     def most_steps(self, machine: Machine, threads: Threads) -> float:
         if machine.device_memory is None:
             most = MAX_CPU_BLOCK_BYTES / self.computing_bytes
-            return min(most, MAX_CPU_2D_STEPS) if self.grid.ndim == 2 else most
+            plane = MAX_KEPT_2D_STEPS if heap.keeps_freed_memory.is_set() else MAX_CPU_2D_STEPS
+            return min(most, plane) if self.grid.ndim == 2 else most
         room = 0.7 * machine.device_memory / math.ceil(threads.computing / machine.devices)
         most = room / ACCELERATOR_COPIES / self.computing_bytes
         return min(most, MAX_ACCELERATOR_STEPS[self.grid.ndim])

@@ -19,6 +19,8 @@ from jaxcell.errors import InputError
 SEPARATORS = ",;\t| "
 # A spreadsheet's errors start with the same sign.
 COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+# The first cell of a row that a spreadsheet adds under the data.
+SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a")
 MAX_LINES_ABOVE_HEADER = 100
 MAX_TABLE_BYTES = 4 << 30
@@ -54,6 +56,8 @@ class Table:
         """
         lines, texts = [], []
         for line, cells in self.rows():
+            if SUMMARY.fullmatch(cells[0].strip()):
+                continue
             if not extra_cells and "".join(cells[len(self.header) :]).strip():
                 raise InputError(
                     f"{self.path}, line {line}: {len(cells)} values under {len(self.header)} "

@@ -63,7 +63,7 @@ class PublishedUNet(Blocks):
     @property
     def working_bytes(self) -> float:
         """Roughly the memory that a prediction takes for each input voxel."""
-        return 12 * 4 * self.filters
+        return 6 * 4 * self.filters
 
     @property
     def prediction_type(self) -> Any:
