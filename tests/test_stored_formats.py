@@ -31,6 +31,13 @@ def test_a_version_2_mixture_opens_whole():
     assert "loss.csv" in model.attachments
 
 
+def test_a_version_2_model_keeps_its_mask_network_and_its_components():
+    cells = jaxcell.segment(STORED / "phantom.png", model=STORED / "sections-v2", voxel_size=0.7)
+    assert (cells.record["centres"], cells.record["outlines"]["mask"]) == ("components", "network")
+    assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 2).f1 == 1
+    assert np.median(cells.columns["area_um2"]) == pytest.approx(np.pi * 4**2, rel=0.25)
+
+
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     card = shutil.copytree(STORED / "model-v1", tmp_path / "model") / "card.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | {"version": 99}))
