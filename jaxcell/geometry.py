@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import sub
 from typing import Any
@@ -152,6 +152,16 @@ def copy_overlap(source: np.ndarray, source_box: Box, target: np.ndarray, target
     target[both.within(target_box).slices] = source[both.within(source_box).slices]
 
 
+def tiles_of(shape: Shape, tile: Shape) -> Iterator[Box]:
+    """Boxes that fill a shape in the order of its storage."""
+    return (Box.of(c, np.add(c, tile)).clipped(shape) for c in Box.whole(shape).corners(tile))
+
+
+def outside(points: np.ndarray, shape: Any) -> np.ndarray:
+    """Viewers that count from a pixel's corner put a click on the last pixel up to its size."""
+    return ((points < -0.5) | (points > shape)).any(axis=1)
+
+
 def round_up(values: Any, multiples: Any) -> Shape:
     return tuple(int(n) for n in np.ceil(np.divide(values, multiples)) * multiples)
 
@@ -167,10 +177,10 @@ def positive(value: Any, name: str) -> float:
     return number
 
 
-def parse_lengths(value: Any) -> Lengths:
+def parse_lengths(value: Any, option: str = "--voxel-size") -> Lengths:
     """From a number, a sequence or text such as "2,0.65,0.65"."""
     parts = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
-    return tuple(positive(part, "Each length in --voxel-size") for part in parts)
+    return tuple(positive(part, f"Each length in {option}") for part in parts)
 
 
 def as_voxel_size(value: Any, ndim: int, name: str) -> Lengths:

@@ -179,6 +179,7 @@ class Search:
 
     def facts(self, record: RunRecord, done: Results, dark: bool) -> dict[str, Any]:
         levels, headers = self._levels(record, dark), done.of_part(self.part).headers
+        maxima = "min-max" if self.min_max else "dog"
         tops = headers["top"][np.isfinite(headers["top"])]
         return {
             "shape": self.volume.shape,
@@ -186,11 +187,7 @@ class Search:
             "origin": np.broadcast_to(self.volume.origin, self.volume.ndim).tolist(),
             "diameter": self.frame.grid.diameter,
             "dark": dark,
-            "centres": "components"
-            if self.card and self.card.components
-            else "min-max"
-            if self.min_max
-            else "dog",
+            "centres": "components" if self.card and self.card.components else maxima,
             "detector": asdict(self._detector(levels)),
             "levels": levels._asdict(),
             "blocks": len(tops),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from jaxcell.geometry import Box, Lengths
+from jaxcell.geometry import Lengths, tiles_of
 from jaxcell.io.images import Volume
 
 # Each file says what it is, so that only one of its kind is ever written over.
@@ -26,10 +26,9 @@ def write_tiff(path: Path, volume: Volume, kind: str) -> None:
 
     def tiles() -> Iterator[np.ndarray]:
         piece = (1, TILE, TILE * TILES_AT_ONCE)[-volume.ndim :]
-        for corner in Box.whole(volume.shape).corners(piece):
-            values = volume.read(Box.of(corner, np.add(corner, piece)).clipped(volume.shape))
-            values = values.reshape(-1, values.shape[-1])
-            yield from (values[:, x : x + TILE] for x in range(0, values.shape[1], TILE))
+        for values in map(volume.read, tiles_of(volume.shape, piece)):
+            rows = values.reshape(-1, values.shape[-1])
+            yield from (rows[:, x : x + TILE] for x in range(0, rows.shape[1], TILE))
 
     tifffile.imwrite(
         path,

@@ -13,7 +13,7 @@ from jaxcell.blockwise import Layout, Results, RunRecord, Threads, run_blocks
 from jaxcell.blockwise.budget import decoding_bytes
 from jaxcell.detection.frame import Frame
 from jaxcell.detection.search import Search
-from jaxcell.geometry import Box, round_up
+from jaxcell.geometry import Box, round_up, tiles_of
 from jaxcell.intensity import Levels
 from jaxcell.io import Volume
 from jaxcell.io.cache import Caching, cached
@@ -174,7 +174,7 @@ class Outlining:
     ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         """Tile by tile, the ids of cells and their outlines as (y, x) from the image's corner."""
         margin = self.frame.voxels_under(Box.whole(self.reach)).shape
-        for tile in (block.write for block in Layout.tiles(labels.shape, (POLYGON_TILE,) * 2)):
+        for tile in tiles_of(labels.shape, (POLYGON_TILE,) * 2):
             if len(ids := _rows_in(cells, tile) + 1):
                 box = tile.grown(margin).clipped(labels.shape)
                 seen = labels.read(box)

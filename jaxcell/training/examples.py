@@ -12,10 +12,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from jaxcell.blockwise import Layout
 from jaxcell.config import Normalisation, TrainingConfig
 from jaxcell.detection.labelled import LabelledImage, Voxels
-from jaxcell.geometry import Box, Grid, Shape, round_up
+from jaxcell.geometry import Box, Grid, Shape, round_up, tiles_of
 from jaxcell.io import Volume
 from jaxcell.io.outputs import writing
 from jaxcell.training.targets import adaptive_sigmas
@@ -130,7 +129,7 @@ def _bins(volume: Volume, grid: Grid) -> Iterator[tuple[Box, np.ndarray]]:
     """The mean of the bin at each voxel, by whole rows of chunks in the order of their storage."""
     shape, chunk = volume.shape, CHUNK[volume.ndim]
     rows = chunk[-2] * max(1, TILE_VOXELS // (math.prod(chunk[:-1]) * shape[-1]))
-    for tile in (block.write for block in Layout.tiles(shape, (*chunk[:-2], rows, shape[-1]))):
+    for tile in tiles_of(shape, (*chunk[:-2], rows, shape[-1])):
         wide = tile.grown(np.floor_divide(grid.binning, 2)).clipped(shape)
         bins = volume.read(wide).astype(np.float32, order="C")
         ndimage.uniform_filter(bins, grid.binning, output=bins, mode="nearest")

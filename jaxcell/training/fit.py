@@ -78,9 +78,10 @@ def fit_model(
         steps = math.ceil(config.epochs * sampler.epoch) if config.epochs else config.steps
         run = _Run(trainer_for(network, config), config, validation, means, steps, start)
         variables = run.finish(sampler)
-        plain = PatchSampler(examples + parts, shape, config, plain=True)
-        count = GATE_SAMPLES // config.batch_size + 1 if card.architecture.experts else 0
-        samples = [plain.batch(i) for i in range(count)]
+        samples = []
+        if card.architecture.experts:
+            plain = PatchSampler(examples + parts, shape, config, plain=True)
+            samples = [plain.batch(i) for i in range(GATE_SAMPLES // config.batch_size + 1)]
     history = {
         "seed": config.seed,
         "steps": run.at.step,

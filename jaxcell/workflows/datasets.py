@@ -12,7 +12,7 @@ from jaxcell.detection import Card
 from jaxcell.detection.frame import place
 from jaxcell.detection.labelled import LabelledImage, interiors, labelled_parts
 from jaxcell.errors import InputError
-from jaxcell.geometry import Box, times
+from jaxcell.geometry import Box, outside, times
 from jaxcell.io import Volume, open_image, read_points
 from jaxcell.io.cache import cached_together
 from jaxcell.io.folders import labels_beside, regions_beside
@@ -64,12 +64,10 @@ def open_labelled(
     drawn = dict(zip(drawn, map(interiors, volumes[len(pairs) :]), strict=True))
     for (name, (image, table)), volume in zip(pairs.items(), volumes, strict=False):
         points = as_rank(read_points(table, marker_origin), volume.ndim, table)
-        # Viewers that count from a pixel's corner put a click on the last pixel up to its size.
-        outside = ((points < -0.5) | (points > volume.shape)).any(axis=1)
-        if outside.any():
+        if len(strays := points[outside(points, volume.shape)]):
             raise InputError(
-                f"{table} has {outside.sum()} of {len(points)} points outside {image.name} "
-                f"({times(volume.shape)}), such as {tuple(points[outside][0].tolist())}. "
+                f"{table} has {len(strays)} of {len(points)} points outside {image.name} "
+                f"({times(volume.shape)}), such as {tuple(strays[0].tolist())}. "
                 "Points are in voxels: check their unit and the names of the columns."
             )
         regions = None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.geometry import Box, times
+from jaxcell.geometry import Box, outside, tiles_of, times
 from jaxcell.io import Volume, open_image
 from jaxcell.io.cache import cached
 from jaxcell.io.cells import read_record
@@ -56,9 +56,7 @@ class LabelImage:
         return cls(cached(stack.volume()), path.resolve(), path == given)
 
     def tiles(self) -> Iterator[tuple[Box, np.ndarray]]:
-        shape, tile = self.volume.shape, TILE[-self.volume.ndim :]
-        for corner in Box.whole(shape).corners(tile):
-            box = Box.of(corner, np.add(corner, tile)).clipped(shape)
+        for box in tiles_of(self.volume.shape, TILE[-self.volume.ndim :]):
             yield box, self.volume.read(box)
 
     @cached_property
@@ -86,7 +84,7 @@ class LabelImage:
     ) -> OutlineScores:
         """Against true points, and `masks` if any. `counts` says which positions count."""
         found, shape = self.objects, self.volume.shape
-        if truth.shape[1] != len(shape) or ((truth < -0.5) | (truth > shape)).any():
+        if truth.shape[1] != len(shape) or outside(truth, shape).any():
             raise InputError(
                 f"True points lie outside {self.volume.name}, which is {times(shape)} voxels."
             )

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcell import report
 from jaxcell.errors import InputError
-from jaxcell.geometry import as_voxel_size, positive, times
+from jaxcell.geometry import outside, parse_lengths, times
 from jaxcell.io import Volume
 from jaxcell.io.drawings import MAP, write_tiff
 from jaxcell.io.formats import TIFF_SUFFIXES
@@ -51,15 +51,15 @@ def map(
     points = as_rank(points, ndim, name_of(cells))
     size = voxel_size_of([cells], voxel_size, ndim)
     shape = shape or np.floor(points.max(axis=0) + 1.5)
-    if ((points < -0.5) | (points > shape)).any():
+    if outside(points, shape).any():
         raise InputError(
             f"{name_of(cells)} has cells outside its image of {times(shape)} voxels. "
             "Positions are in voxels, from 0."
         )
-    parts = bin_size.split(",") if isinstance(bin_size, str) else np.ravel(bin_size).tolist()
-    if len(parts) not in (1, ndim):
+    bins = parse_lengths(bin_size, "--bin")
+    if len(bins) not in (1, ndim):
         raise InputError(f"--bin is one length in µm, or one for each of {ndim} axes.")
-    bins = as_voxel_size([positive(part, "Each length in --bin") for part in parts], ndim, "")
+    bins *= ndim // len(bins)
 
     name = value.lower() if value.lower() in TALLIES else value
     values = None if name in TALLIES else column_of(cells, name)

@@ -25,7 +25,7 @@ from jaxcell.io.ome_zarr import Pyramid, check_pyramid_output
 from jaxcell.io.outputs import atomic, check_output
 from jaxcell.io.places import local_paths
 from jaxcell.outlining.job import Outlining
-from jaxcell.points import Cells, row_type
+from jaxcell.points import MEASURES, Cells, row_type
 from jaxcell.workflows.detection import Detection, merged_cells
 from jaxcell.workflows.request import Request
 
@@ -153,7 +153,7 @@ class _Segmentation(Detection):
             some = slice(first, min(first + ROWS_AT_ONCE, len(cells)))
             rows = np.zeros(some.stop - first, dtype)
             rows["id"] = np.r_[some] + 1
-            for name in "positions", "score", "radius_um", "intensity":
+            for name in "positions", *MEASURES:
                 rows[name] = getattr(cells, name)[some]
             values = job.descriptors(done, cells, some)
             for name, column in zip(job.columns, values.T, strict=True):
