@@ -16,6 +16,7 @@ Lengths = tuple[float, ...]
 
 # By rank. Finer grids cost time and gained no F1 in validation; a plane can afford more steps.
 STEPS_PER_CELL = {2: 15.0, 3: 6.5}
+EXTENT_TOLERANCE = 0.05
 MIN_CELL_VOXELS = 2
 MAX_CELL_VOXELS = 500
 
@@ -160,6 +161,12 @@ def tiles_of(shape: Shape, tile: Shape) -> Iterator[Box]:
 def outside(points: np.ndarray, shape: Any) -> np.ndarray:
     """Viewers that count from a pixel's corner put a click on the last pixel up to its size."""
     return ((points < -0.5) | (points > shape)).any(axis=1)
+
+
+def differ(extent: Any, wanted: Any, step: Any) -> bool:
+    """Whether two extents are further apart than downsampling to voxels of `step` explains."""
+    slack = np.maximum(EXTENT_TOLERANCE * np.asarray(wanted), 2 * np.asarray(step))
+    return bool((np.abs(np.subtract(extent, wanted)) > slack).any())
 
 
 def round_up(values: Any, multiples: Any) -> Shape:

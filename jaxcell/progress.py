@@ -73,6 +73,15 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def listed(names: Sequence[object], most: int) -> str:
+    """
+    >>> listed("abc", 2)
+    'a, b and 1 more'
+    """
+    more = len(names) - most
+    return ", ".join(map(str, names[:most])) + f" and {more} more" * (more > 0)
+
+
 def aligned(columns: Sequence[str], rows: Sequence[Mapping[str, object]]) -> str:
     """A table for a terminal."""
 

@@ -20,6 +20,7 @@ from jaxcell.io.images import Volume
 
 # Smaller chunks are taken in groups, so that Python's work for each does not count.
 MIN_UNIT_VOXELS = 1 << 19
+PASS_VOXELS = 1 << 21
 DEFAULT_BYTES = 256 << 20
 
 
@@ -44,6 +45,12 @@ def unit_of(volume: Volume) -> Shape:
         axis = min((a for a in (-1, -2) if unit[a] < volume.shape[a]), key=lambda a: unit[a])
         unit[axis] = min(2 * unit[axis], volume.shape[axis])
     return tuple(unit)
+
+
+def tile_for(volume: Volume) -> Shape:
+    """For one pass over a volume without a cache: whole chunks, and some million voxels."""
+    unit = unit_of(volume)
+    return (unit[0] * max(1, PASS_VOXELS // math.prod(unit)), *unit[1:])
 
 
 def cached(volume: Volume, caching: Caching | None = None) -> Volume:

@@ -1,6 +1,5 @@
 """Detected cells as CSV or Parquet, with a JSON record beside the table."""
 
-import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.io.outputs import atomic, check_writable, read_versioned
+from jaxcell.io.outputs import atomic, check_writable, digest, read_versioned
 from jaxcell.points import Cells
 
 TABLE_SUFFIXES = (".csv", ".parquet")
@@ -43,7 +42,7 @@ def check_table_output(table: Path, inputs: list[Path], holds_labels: bool) -> N
         raise InputError(
             f"Writing {table} would replace the record of {other.name}. Choose another stem."
         )
-    if (holds_labels or ours) and table.exists() and ours.get("sha256") != _digest(table):
+    if (holds_labels or ours) and table.exists() and ours.get("sha256") != digest(table):
         raise InputError(
             f"Writing {table} would replace points that were marked or corrected. "
             "Choose another -o, or delete that file."
@@ -65,18 +64,18 @@ def writing_cells(
     schema = as_table(np.empty(0, dtype)).schema
     with atomic(path, within) as table, atomic(record_path(path), within) as beside:
         with table.open("wb") as file:
-            with _writer(file, path, schema) as writer:
+            with table_writer(file, path, schema) as writer:
                 yield lambda rows: writer.write_table(as_table(rows))
             file.flush()
             os.fsync(file.fileno())
         about = {"format": RECORD_FORMAT, "version": RECORD_VERSION}
-        content = about | record | {"table": path.name, "sha256": _digest(table)}
+        content = about | record | {"table": path.name, "sha256": digest(table)}
         beside.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
         # After a kill, an old table with the new record would pass for a corrected one.
         path.resolve().unlink(missing_ok=True)
 
 
-def _writer(file: Any, path: Path, schema: Any) -> Any:
+def table_writer(file: Any, path: Path, schema: Any) -> Any:
     if path.suffix.lower() == ".parquet":
         from pyarrow import parquet
 
@@ -85,8 +84,3 @@ def _writer(file: Any, path: Path, schema: Any) -> Any:
 
     file.write(f"{','.join(schema.names)}\n".encode())
     return csv.CSVWriter(file, schema, write_options=csv.WriteOptions(include_header=False))
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,11 +1,11 @@
 """Which slab, animal or region each image belongs to."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from jaxcell.errors import InputError
 from jaxcell.io.folders import stem
-from jaxcell.io.tables import find_table, read_lines
+from jaxcell.io.tables import any_column, find_table
 
 IMAGE_COLUMNS = ("image", "file", "name")
 GROUP_COLUMNS = ("group", "slab", "animal", "region")
@@ -15,9 +15,9 @@ def read_groups(path: Path, names: Collection[str]) -> dict[str, str]:
     """The group of each of these images. The table may name others too."""
 
     def is_header(row: list[str]) -> bool:
-        return None not in (_column(row, IMAGE_COLUMNS), _column(row, GROUP_COLUMNS))
+        return None not in (any_column(row, IMAGE_COLUMNS), any_column(row, GROUP_COLUMNS))
 
-    table = find_table(path, read_lines(path), is_header, numeric=False)
+    table = find_table(path, is_header, numeric=False)
     if table is None:
         raise InputError(f"{path} needs a header with the columns image and group.")
     kinds = [name for name in map(str.lower, table.header) if name in GROUP_COLUMNS]
@@ -26,7 +26,7 @@ def read_groups(path: Path, names: Collection[str]) -> dict[str, str]:
             f"{path} has the columns {' and '.join(kinds)}, and either could be meant. "
             "Rename or delete the other."
         )
-    columns = _column(table.header, IMAGE_COLUMNS), _column(table.header, GROUP_COLUMNS)
+    columns = any_column(table.header, IMAGE_COLUMNS), any_column(table.header, GROUP_COLUMNS)
     groups: dict[str, str] = {}
     for line, cells in table.rows():
         image, group = (
@@ -38,16 +38,15 @@ def read_groups(path: Path, names: Collection[str]) -> dict[str, str]:
             raise InputError(f"{path}, line {line}: {image} is in {groups[name]} and in {group}.")
     for name in sorted(set(names) - groups.keys()):
         raise InputError(f"{path} gives no group for {name}. Add a row for it.")
-    # One animal under two spellings would be trained on and tested on.
-    spellings: dict[str, str] = {}
-    for group in groups.values():
-        if (other := spellings.setdefault(group.casefold(), group)) != group:
-            raise InputError(
-                f"{path} has the groups {other} and {group}. Spell them alike, or apart."
-            )
+    check_spellings(groups.values(), path)
     return groups
 
 
-def _column(header: list[str], names: tuple[str, ...]) -> int | None:
-    lower = [cell.lower() for cell in header]
-    return next((lower.index(name) for name in names if name in lower), None)
+def check_spellings(groups: Iterable[str], path: Path) -> None:
+    """One group under two spellings would be split without a sign."""
+    spellings: dict[str, str] = {}
+    for group in groups:
+        if (other := spellings.setdefault("".join(group.casefold().split()), group)) != group:
+            raise InputError(
+                f"{path} has the groups {other} and {group}. Spell them alike, or apart."
+            )

@@ -47,6 +47,16 @@ class Volume:
             )
         return self.voxel_size
 
+    @property
+    def extent(self) -> np.ndarray:
+        """In µm."""
+        return np.multiply(self.shape, self.known_voxel_size)
+
+    @classmethod
+    def of(cls, array: np.ndarray, voxel_size: Any, name: str = "The array") -> "Volume":
+        sizes = tuple(map(float, voxel_size))
+        return cls(name, array.shape, array.dtype, sizes, lambda box: array[box.slices])
+
 
 @dataclass(frozen=True)
 class Stack:

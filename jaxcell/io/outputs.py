@@ -1,6 +1,7 @@
 """Outputs are checked before the work starts, and appear whole or not at all."""
 
 import errno
+import hashlib
 import json
 import os
 import tempfile
@@ -80,6 +81,11 @@ def writing(path: object) -> Iterator[None]:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cure = "Free some space and run again" if is_full else "Choose another place with -o"
         raise InputError(f"Cannot write {path}: {cause}. {cure}.") from error
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_json(path: Path, content: Any) -> None:

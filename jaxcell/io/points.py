@@ -1,16 +1,20 @@
 """Points from tables and Vaa3D markers."""
 
-import difflib
 import re
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from jaxcell.errors import InputError
 from jaxcell.io.formats import reading
-from jaxcell.io.tables import SEPARATORS, Table, find_table, read_lines
+from jaxcell.io.tables import SEPARATORS, Table, find_column, find_table, read_lines
 
 POINT_SUFFIXES = (".csv", ".tsv", ".marker", ".parquet")
+
+
+def is_points(path: Path) -> bool:
+    return path.suffix.lower() in POINT_SUFFIXES
 
 
 def read_points(path: str | Path, marker_origin: int | None = None) -> np.ndarray:
@@ -22,12 +26,11 @@ def read_points(path: str | Path, marker_origin: int | None = None) -> np.ndarra
     path = Path(path)
     if path.suffix.lower() == ".parquet":
         return _read_parquet(path)
-    lines = read_lines(path)
-    if all(line.startswith("#") or not line.strip(SEPARATORS) for line in lines):
+    if all(line.startswith("#") or not line.strip(SEPARATORS) for line in read_lines(path)):
         return np.empty((0, 0))
-    table = find_table(path, lines, lambda header: _axis_columns(header) is not None)
+    table = find_table(path, lambda header: _axis_columns(header) is not None)
     if path.suffix.lower() == ".marker":
-        return _read_markers(path, lines, table, marker_origin)
+        return _read_markers(path, table, marker_origin)
     if table is None:
         raise InputError(
             f"{path} has no header that names the columns x and y (and z in 3D) once each, above "
@@ -50,21 +53,11 @@ def read_column(path: Path, name: str) -> np.ndarray:
             names = parquet.read_schema(path).names
             wanted = names[find_column(names, name, path)]
             return parquet.read_table(path, columns=[wanted])[0].to_numpy().astype(float)
-    table = find_table(path, read_lines(path), lambda row: _axis_columns(row) is not None)
+    table = find_table(path, lambda row: _axis_columns(row) is not None)
     column = find_column(table.header if table else [], name, path)
     assert table
     # The positions come along, because they may show the decimal mark.
     return table.numbers([column, *(_axis_columns(table.header) or [])], gaps=True)[:, 0]
-
-
-def find_column(header: list[str], name: str, source: object) -> int:
-    """By its exact name, or else in any case."""
-    for same in str, str.lower:
-        if len(found := [i for i, cell in enumerate(header) if same(cell) == same(name)]) == 1:
-            return found[0]
-    nearest = difflib.get_close_matches(name, header, n=1, cutoff=0.5)
-    cure = f"Did you mean {nearest[0]}?" if nearest else f"It has {', '.join(header) or 'none'}."
-    raise InputError(f"{source} needs one column named {name}. {cure}")
 
 
 def _axis_columns(header: list[str]) -> list[int] | None:
@@ -90,14 +83,12 @@ def _read_parquet(path: Path) -> np.ndarray:
     return points
 
 
-def _read_markers(
-    path: Path, lines: list[str], table: Table | None, origin: int | None
-) -> np.ndarray:
+def _read_markers(path: Path, table: Table | None, origin: int | None) -> np.ndarray:
     """Vaa3D counts from 1. BCFind's files have the same suffix and count from 0."""
     named = table is not None
-    table = table or Table(path, list("xyz"), lines, 1, ",")
+    table = table or Table(path, list("xyz"), 1, ",")
     has_more_columns = len(next(table.rows(), (0, []))[1]) > 3
-    header_line = lines[table.first_line - 2] if named else ""
+    header_line = next(islice(read_lines(path), table.first_line - 2, None)) if named else ""
     if origin not in (None, 0, 1):
         raise InputError(f"--marker-origin must be 0 or 1, not {origin}.")
     if origin is None:

@@ -8,7 +8,7 @@ from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Shape, times
 from jaxcell.io.formats import is_image
 from jaxcell.io.images import open_image
-from jaxcell.io.tables import find_table, read_lines
+from jaxcell.io.tables import find_table
 from jaxcell.regions import Regions
 
 MAX_REGIONS = 5000
@@ -17,7 +17,8 @@ MAX_MASK_VOXELS = 1_000_000_000
 
 def read_regions(path: Path, ndim: int, shape: Shape | None) -> Regions:
     """`shape` is that of the image, where it is known."""
-    regions = _read_mask(path, ndim, shape) if is_image(path) else _read_boxes(path, ndim, shape)
+    regions = _read_mask(path, ndim, shape) if is_image(path) else None
+    regions = regions or Regions(read_boxes(path, ndim, shape))
     if not 0 < len(regions.boxes) <= MAX_REGIONS:
         raise InputError(
             f"{path} has {len(regions.boxes)} regions, and jaxcell takes 1 to {MAX_REGIONS}. "
@@ -26,14 +27,18 @@ def read_regions(path: Path, ndim: int, shape: Shape | None) -> Regions:
     return regions
 
 
-def _read_boxes(path: Path, ndim: int, shape: Shape | None) -> Regions:
-    names = [f"{axis}_{end}" for end in ("start", "stop") for axis in "zyx"[-ndim:]]
+def box_columns(ndim: int) -> list[str]:
+    return [f"{axis}_{end}" for end in ("start", "stop") for axis in "zyx"[-ndim:]]
+
+
+def read_boxes(path: Path, ndim: int, shape: Shape | None) -> tuple[Box, ...]:
+    names = box_columns(ndim)
 
     def columns(header: list[str]) -> list[int]:
         found = [name.lower().replace(" ", "_").replace("-", "_") for name in header]
         return [found.index(name) for name in names if found.count(name) == 1]
 
-    table = find_table(path, read_lines(path), lambda header: len(columns(header)) == len(names))
+    table = find_table(path, lambda header: len(columns(header)) == len(names))
     if table is None:
         raise InputError(f"{path} needs the columns {', '.join(names)}, once each, in voxels.")
     boxes = [
@@ -45,7 +50,7 @@ def _read_boxes(path: Path, ndim: int, shape: Shape | None) -> Regions:
                 f"{path}: the box {box} holds no voxel of the image. A box runs from start up to "
                 "but not including stop, in voxels."
             )
-    return Regions(tuple(box.clipped(shape) if shape else box for box in boxes))
+    return tuple(box.clipped(shape) if shape else box for box in boxes)
 
 
 def _read_mask(path: Path, ndim: int, shape: Shape | None) -> Regions:

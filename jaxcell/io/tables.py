@@ -1,6 +1,7 @@
 """Text tables as people save them: any common separator, decimal mark, title and blank rows."""
 
 import csv
+import difflib
 import io
 import math
 import re
@@ -8,74 +9,143 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxcell.errors import InputError
+from jaxcell.progress import listed
 
-SEPARATORS = ",;\t| "
+# Names may hold spaces, so a table of them is never split there.
+NAMED_SEPARATORS = ",;\t|"
+SEPARATORS = NAMED_SEPARATORS + " "
 # A spreadsheet's errors start with the same sign.
 COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
-# The first cell of a row that a spreadsheet adds under the data.
-SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a")
+# The first cell of a row that a spreadsheet adds under the data. SUM is a region of the brain.
+SUMMARY = re.compile(r"(?i:(grand )?totals?|mean|average):?|[Ss]um:?|SUM:")
+_NOT_DATA = rf"^\s*(#|(?i:{SUMMARY.pattern})\s*$)"
+MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "-")
+FORMULA_SIGNS = tuple("=+-@")
 MAX_LINES_ABOVE_HEADER = 100
+MAX_HEADER_CHARACTERS = 1 << 20
 MAX_TABLE_BYTES = 4 << 30
+# From this size on, Arrow's parser is worth its import.
+LARGE_TABLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Table:
-    """The lines under a header. `first_line` is the number, from 1, of the first of them."""
+    """The lines under a header. `first_line` is the number, from 1, of the first of them.
+
+    In a table that is not `numeric`, a row may start with a name such as #12.
+    """
 
     path: Path
     header: list[str]
-    lines: list[str]
     first_line: int
     separator: str
+    numeric: bool = True
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Line number and cells of each row that is neither blank nor a comment."""
-        reader = csv.reader(self.lines, delimiter=self.separator, skipinitialspace=True)
+        lines = islice(read_lines(self.path), self.first_line - 1, None)
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         try:
             for cells in reader:
-                if "".join(cells).strip() and not COMMENT.match(cells[0]):
+                if not "".join(cells).strip():
+                    continue
+                is_name = not self.numeric and cells[0][1:2].strip() and "".join(cells[1:]).strip()
+                if is_name or not COMMENT.match(cells[0]):
                     yield self.first_line + reader.line_num - 1, cells
         except csv.Error as error:
             raise InputError(f"{self.path} is not a table: {error}.") from error
 
+    def records(
+        self, extra_cells: bool = False, totals: bool = False
+    ) -> Iterator[tuple[int, list[str]]]:
+        """The `rows`, with a cell under each name, and without the `totals` unless asked.
+
+        A row longer than the header is refused unless `extra_cells`, because that is what
+        decimal commas in a comma-separated file look like.
+        """
+        width = len(self.header)
+        for line, cells in self.rows():
+            first = cells[0].strip()
+            if not totals and (SUMMARY.fullmatch(first) or (self.numeric and first == "SUM")):
+                continue
+            if not extra_cells and "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{self.path}, line {line}: {len(cells)} values under {width} "
+                    "names. Name every column; with decimal commas, separate by semicolons."
+                )
+            yield line, cells + [""] * (width - len(cells))
+
+    def name(self, text: str) -> str:
+        """A cell that holds a user's own name, as it was before `as_csv` made it safe."""
+        if "\N{REPLACEMENT CHARACTER}" in text:
+            raise InputError(f"{self.path}: {text!r} is not UTF-8 text. Save it as 'CSV UTF-8'.")
+        text = text.strip()
+        return text[1:] if text[:1] == "'" and text[1:].startswith(FORMULA_SIGNS) else text
+
     def numbers(
         self, columns: list[int], extra_cells: bool = False, gaps: bool = False
     ) -> np.ndarray:
-        """These columns as a (row, column) array.
-
-        A row longer than the header is refused unless `extra_cells`, because that is what
-        decimal commas in a comma-separated file look like. With `gaps`, a missing value is NaN.
-        """
+        """These columns as a (row, column) array. With `gaps`, a missing value is NaN."""
+        if (plain := self._plain_numbers(columns)) is not None:
+            return plain
         lines, texts = [], []
-        for line, cells in self.rows():
-            if SUMMARY.fullmatch(cells[0].strip()):
-                continue
-            if not extra_cells and "".join(cells[len(self.header) :]).strip():
-                raise InputError(
-                    f"{self.path}, line {line}: {len(cells)} values under {len(self.header)} "
-                    "names. Name every column; with decimal commas, separate by semicolons."
-                )
+        for line, cells in self.records(extra_cells):
             lines.append(line)
-            texts += [cells[column] if column < len(cells) else "" for column in columns]
-        mark = self._decimal_mark("\n".join(texts))
-        values = np.array([_number(text, mark) for text in texts]).reshape(-1, len(columns))
+            texts += [cells[column] for column in columns]
+        values = self.parse(texts).reshape(-1, len(columns))
         for row, column in np.argwhere(~np.isfinite(values)):
             text = texts[row * len(columns) + column]
-            if gaps and text.strip().lower() in MISSING:
+            if gaps and is_missing(text):
                 continue
             raise InputError(
                 f"{self.path}, line {lines[row]}: {self.header[columns[column]]} is "
                 f"{text[:40]!r}, which is not a plain number. Mend or delete that row."
             )
         return values
+
+    def parse(self, texts: Sequence[str]) -> np.ndarray:
+        """NaN for each that is no number."""
+        mark = self._decimal_mark("\n".join(texts))
+        return np.array([_number(text, mark) for text in texts])
+
+    def _plain_numbers(self, columns: list[int]) -> np.ndarray | None:
+        """A large table twenty times as fast, if nothing in it needs a second look."""
+        if self.separator in "; " or self.path.stat().st_size < LARGE_TABLE_BYTES:
+            return None
+        import pyarrow
+        from pyarrow import compute
+        from pyarrow import csv as arrow
+
+        names = [str(i) for i in range(len(self.header))]
+        types = {"0": pyarrow.string()} | {names[i]: pyarrow.float64() for i in columns}
+        parts = []
+        with self.path.open("rb") as file:
+            above = file.read(LARGE_TABLE_BYTES).splitlines(keepends=True)[: self.first_line - 1]
+            file.seek(sum(map(len, above)))
+            try:
+                for batch in arrow.open_csv(
+                    file,
+                    arrow.ReadOptions(column_names=names, block_size=1 << 23),
+                    arrow.ParseOptions(delimiter=self.separator),
+                    arrow.ConvertOptions(column_types=types, include_columns=list(types)),
+                ):
+                    firsts = () if 0 in columns else (batch["0"],)
+                    doubts = (compute.match_substring_regex(f, _NOT_DATA) for f in firsts)
+                    if any(compute.any(doubt).as_py() for doubt in doubts):
+                        return None
+                    arrays = [batch[names[i]].to_numpy(zero_copy_only=False) for i in columns]
+                    parts.append(np.column_stack(arrays))
+            except pyarrow.ArrowInvalid:
+                return None
+        values = np.concatenate([np.empty((0, len(columns))), *parts])
+        return values if np.isfinite(values).all() else None
 
     def _decimal_mark(self, numbers: str) -> str:
         """One for the whole table, shown by any number in which it cannot group thousands."""
@@ -110,57 +180,107 @@ def _number(text: str, mark: str = ".") -> float:
         return math.nan
 
 
-def read_lines(path: Path) -> list[str]:
+def is_number(text: str) -> bool:
+    """With either decimal mark."""
+    return any(math.isfinite(_number(text, mark)) for mark in ".,")
+
+
+def is_missing(text: str) -> bool:
+    return text.strip().lower() in MISSING
+
+
+def read_lines(path: Path) -> Iterator[str]:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(
             f"{path} is larger than {MAX_TABLE_BYTES >> 30} GB, the limit for a table."
         )
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
-    return [line.strip(" ") for line in text.split("\n")]
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for line in file:
+            if "\0" in line:
+                raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
+            yield line.strip(" \n")
 
 
 def find_table(
-    path: Path, lines: list[str], is_header: Callable[[list[str]], bool], numeric: bool = True
+    path: Path,
+    is_header: Callable[[list[str]], bool],
+    numeric: bool = True,
+    separators: str = SEPARATORS,
 ) -> Table | None:
     """The table under the first line that `is_header` accepts, split by any separator.
 
-    A `numeric` one is told from a title by the numbers under it; any other by being the last.
+    A `numeric` one is told from a title by the numbers under it; any other by being the widest.
     """
-    doubtful = None
-    for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER], 1):
-        line = re.sub(r"^#+ *", "", line[:100_000])
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            header = [cell.strip() for cell in cells]
-            table = Table(path, header, lines[number:], number + 1, separator)
-            if is_header(header):
-                if not (_is_title(table) if numeric else _is_above_header(table, is_header)):
-                    return table
-                doubtful = table
-    return doubtful
+    tables: list[Table] = []
+    for number, line in enumerate(islice(read_lines(path), MAX_LINES_ABOVE_HEADER), 1):
+        line = re.sub(r"^#+ *", "", line[:MAX_HEADER_CHARACTERS])
+        for separator in separators:
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                header = [cell.strip() for cell in cells]
+                # Where files were joined, the header stands again among the rows.
+                if is_header(header) and (numeric or all(header != t.header for t in tables)):
+                    tables.append(table := Table(path, header, number + 1, separator, numeric))
+                    if numeric and not _is_title(table):
+                        return table
+    return max(tables[::-1], key=_fit, default=None)
 
 
-def _is_above_header(table: Table, is_header: Callable[[list[str]], bool]) -> bool:
-    return find_table(table.path, table.lines[:10], is_header, numeric=False) is not None
+def _fit(table: Table) -> tuple[bool, int]:
+    """A header splits as the row under it does, and names more than a title."""
+    _, cells = next(table.rows(), (0, table.header))
+    return len(cells) > 1, min(len(cells), sum(map(bool, table.header)))
 
 
 def _is_title(table: Table) -> bool:
     """Words such as "Cells in x, y and z" name our columns too, but have no numbers under them."""
-    _, cells = next(table.rows(), (0, ["0"]))
-    return all(math.isnan(_number(cell, mark)) for cell in cells for mark in ".,")
+    return not any(map(is_number, next(table.rows(), (0, ["0"]))[1]))
 
 
-def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
-    """None is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
+def find_column(header: Sequence[str], name: str, source: object, kind: str = "column") -> int:
+    """By its exact name, or else in any case."""
+    for same in str, str.lower:
+        if len(found := [i for i, cell in enumerate(header) if same(cell) == same(name)]) == 1:
+            return found[0]
+    nearest = difflib.get_close_matches(name, header, n=1, cutoff=0.5)
+    cure = f"Did you mean {nearest[0]}?" if nearest else f"It has {listed(header, 12) or 'none'}."
+    raise InputError(f"{source} needs one {kind} named {name}. {cure}")
+
+
+def any_column(header: Sequence[str], names: Iterable[str]) -> int | None:
+    """The first of our own `names` that the header has, in any case and with any word gap."""
+    plain = [re.sub(r"[ .-]", "_", cell.lower()) for cell in header]
+    return next((plain.index(name) for name in names if name in plain), None)
+
+
+def read_names(path: Path, columns: Sequence[str]) -> list[str]:
+    """The first of these columns of a table, or else the lines of a plain list."""
+
+    def is_header(header: list[str]) -> bool:
+        return any_column(header, columns) is not None
+
+    table = find_table(path, is_header, numeric=False, separators=NAMED_SEPARATORS)
+    table = table or Table(path, [columns[0]], 1, "\t", numeric=False)
+    column = any_column(table.header, columns) or 0
+    return [table.name(cells[column]) for _, cells in table.records(extra_cells=True)]
+
+
+def as_text(value: str) -> str:
+    """What a spreadsheet would run as a formula gets an apostrophe."""
+    return "'" * value.lstrip().startswith(FORMULA_SIGNS) + value
+
+
+def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 7) -> bytes:
+    """None and NaN are empty cells."""
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return "'" * value.lstrip().startswith(tuple("=+-@")) + value
-        return f"{value:.7g}" if isinstance(value, float) else value
+            return as_text(value)
+        if isinstance(value, float):
+            return None if math.isnan(value) else f"{value:.{digits}g}"
+        return value
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in chain([header], rows))

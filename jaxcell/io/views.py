@@ -1,5 +1,8 @@
 """Cropped, transposed and resampled views of a volume. They too are read box by box."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -26,6 +29,16 @@ def transposed(volume: Volume, order: Shape) -> Volume:
     shape = tuple(volume.shape[axis] for axis in order)
     voxel_size = tuple(volume.known_voxel_size[axis] for axis in order)
     return Volume(volume.name, shape, volume.dtype, voxel_size, read)
+
+
+def coarsest(volume: Volume, levels: Iterable[Volume], step: float) -> Volume:
+    """The last of a pyramid's coarser `levels` whose voxels are within `step` µm, or `volume`."""
+    extent = volume.extent
+    for level in levels:
+        if level.ndim != volume.ndim or (size := extent / level.shape).max() > step:
+            break
+        volume = replace(level, voxel_size=tuple(size))
+    return volume
 
 
 def resampled(volume: Volume, voxel_size: Lengths) -> Volume:

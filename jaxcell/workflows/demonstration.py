@@ -6,16 +6,18 @@ from typing import cast
 import numpy as np
 
 from jaxcell.errors import InputError
+from jaxcell.figures import encoded
+from jaxcell.figures.cells import overlay_picture
 from jaxcell.io import open_image
 from jaxcell.io.labelled import write_labelled
-from jaxcell.io.outputs import check_writable
+from jaxcell.io.outputs import atomic, check_writable
 from jaxcell.metrics import Scores
 from jaxcell.phantoms import make_phantom
 from jaxcell.points import Cells
 from jaxcell.progress import log
-from jaxcell.report import save_overlay
 from jaxcell.workflows.detection import detect
 from jaxcell.workflows.evaluation import evaluate
+from jaxcell.workflows.simulated_study import ORIENTATION, write_study
 from jaxcell.workflows.training import train
 
 SHAPE, VOXEL_SIZE, DIAMETER, CELLS = (40, 160, 160), (2.0, 0.8, 0.8), 10.0, 450
@@ -26,10 +28,7 @@ def demo(output: str | Path | None = None, *, minutes: float = 0.7, seed: int = 
 
     `output` is a new or empty folder; by default jaxcell-demo, numbered if that exists.
     """
-    folder = _free_name("jaxcell-demo") if output is None else Path(output)
-    check_writable(folder)
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not empty. Choose a new folder with -o.")
+    folder = _new_folder(output, "jaxcell-demo")
     log.info("Making two phantoms of %d cells in %s", CELLS, folder)
     _write_phantom(folder / "train", 2 * abs(seed))
     image, truth = _write_phantom(folder / "test", 2 * abs(seed) + 1)
@@ -37,16 +36,29 @@ def demo(output: str | Path | None = None, *, minutes: float = 0.7, seed: int = 
     cells = cast(Cells, detect(image, folder / "cells.csv", model=model))
     scores = evaluate(cells, truth, DIAMETER / 2)
     title = f"Found (circles) and true (crosses) cells near the middle plane. F1 {scores.f1:.3f}"
-    save_overlay(folder / "result.png", open_image(image), cells, truth, title)
+    with atomic(folder / "result.png") as picture:
+        picture.write_bytes(encoded(overlay_picture(open_image(image), cells, truth, title)))
     log.info("Saved a picture of the result as %s", folder / "result.png")
     return scores
 
 
-def _free_name(name: str) -> Path:
-    folder, number = Path(name), 1
-    while folder.exists():
+def demo_brains(output: str | Path | None = None, *, seed: int = 0) -> Path:
+    """Write a simulated atlas, two groups of brains, their true cells and a sample sheet."""
+    write_study(folder := _new_folder(output, "jaxcell-brains"), seed)
+    log.info(
+        "Saved an atlas, brains of orientation %s and a sample sheet in %s", ORIENTATION, folder
+    )
+    return folder
+
+
+def _new_folder(output: str | Path | None, name: str) -> Path:
+    folder, number = Path(name if output is None else output), 1
+    while output is None and folder.exists():
         number += 1
         folder = Path(f"{name}-{number}")
+    check_writable(folder)
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not empty. Choose a new folder with -o.")
     return folder
 
 

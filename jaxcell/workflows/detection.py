@@ -21,7 +21,7 @@ from jaxcell.io.ome_zarr import Pyramid
 from jaxcell.io.outputs import atomic
 from jaxcell.io.places import recorded_name
 from jaxcell.points import Cells, row_type
-from jaxcell.progress import Progress, Stopwatch, log
+from jaxcell.progress import Progress, Stopwatch, listed, log
 from jaxcell.workflows.request import Request
 from jaxcell.workflows.searches import connect, machine_for, prepare
 
@@ -142,9 +142,8 @@ def _is_complete(request: Request, searches: dict[str, Search], done: Results) -
         raise InputError(f"Part of {request.folder} was lost during the run. Run it again.")
     if missing:
         names = [f"{s} (or 0/{total})" if s.number == total else str(s) for s in sorted(missing)]
-        more = len(names) - MAX_SHARDS_NAMED
-        listed = ", ".join(names[:MAX_SHARDS_NAMED]) + f" and {more} more" * (more > 0)
-        log.warning("This shard is done. %s waits for the missing: %s", request.output, listed)
+        waiting = listed(names, MAX_SHARDS_NAMED)
+        log.warning("This shard is done. %s waits for the missing: %s", request.output, waiting)
     return not missing
 
 

@@ -211,18 +211,19 @@ class _Scoring:
 
 
 def _save_curve(path: Path, scoring: _Scoring, pairs: list[Pair]) -> None:
-    from jaxcell import report
+    from jaxcell import figures
+    from jaxcell.figures.models import precision_recall_picture
 
     is_table = path.suffix.lower() == ".csv"
-    kind = ",".join(CURVE_COLUMNS) if is_table else report.SIGNATURE
+    kind = ",".join(CURVE_COLUMNS) if is_table else figures.SIGNATURE
     inputs = local_paths(*(side for pair in pairs for side in pair))
-    check_output(path, (".csv", *report.FIGURE_SUFFIXES), kind, inputs)
+    check_output(path, (".csv", *figures.SUFFIXES), kind, inputs)
     curve = scoring.curve(pairs)
     if is_table:
         columns = (getattr(curve, name).tolist() for name in CURVE_COLUMNS)
         content = as_csv(CURVE_COLUMNS, zip(*columns, strict=True))
     else:
-        content = report.precision_recall_picture(curve, path.suffix)
+        content = figures.encoded(precision_recall_picture(curve), path.suffix)
     with atomic(path) as scratch:
         scratch.write_bytes(content)
     log.info("Average precision %.4f, down to the least score given", curve.average_precision)

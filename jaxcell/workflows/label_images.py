@@ -16,6 +16,7 @@ from jaxcell.io.cells import read_record
 from jaxcell.io.folders import labels_beside
 from jaxcell.io.formats import is_image
 from jaxcell.io.images import Stack
+from jaxcell.io.labels import values_at
 from jaxcell.io.places import is_path
 from jaxcell.overlaps import Objects, OutlineScores, score_hits, score_masks, shared_voxels
 from jaxcell.points import Cells
@@ -64,17 +65,8 @@ class LabelImage:
         return Objects.of(self.tiles())
 
     def under(self, points: np.ndarray) -> np.ndarray:
-        shape, tile = self.volume.shape, TILE[-self.volume.ndim :]
-        voxels = np.clip(np.rint(points), 0, np.subtract(shape, 1)).astype(int)
-        counts = -(-np.array(shape) // tile)
-        index = np.ravel_multi_index(tuple((voxels // tile).T), counts)
-        order, labels = np.argsort(index), np.zeros(len(points), self.volume.dtype)
-        for rows in (
-            np.split(order, np.flatnonzero(np.diff(index[order])) + 1) if len(order) else []
-        ):
-            box = Box.of(voxels[rows].min(axis=0), voxels[rows].max(axis=0) + 1)
-            labels[rows] = self.volume.read(box)[tuple((voxels[rows] - box.start).T)]
-        return labels
+        voxels = np.clip(np.rint(points), 0, np.subtract(self.volume.shape, 1)).astype(int)
+        return values_at(self.volume, voxels)
 
     def scores(
         self,

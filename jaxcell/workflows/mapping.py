@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell import report
+from jaxcell import figures
 from jaxcell.errors import InputError
+from jaxcell.figures.cells import map_picture
 from jaxcell.geometry import outside, parse_lengths, times
 from jaxcell.io import Volume
 from jaxcell.io.drawings import MAP, write_tiff
@@ -43,7 +44,7 @@ def map(
         check_output(Path(output), TIFF_SUFFIXES[:2], MAP, inputs)
         figure = figure or Path(output).with_suffix(".png")
     if figure is not None:
-        check_output(Path(figure), report.FIGURE_SUFFIXES, report.SIGNATURE, inputs)
+        check_output(Path(figure), figures.SUFFIXES, figures.SIGNATURE, inputs)
     points, shape = positions_of(cells, None), shape_of([cells])
     if not len(points) and not shape:
         raise InputError(f"{name_of(cells)} has no cells and no record of an image to map.")
@@ -68,11 +69,10 @@ def map(
     result = bin_cells(positions, extent, bins, name, values, period)
     with ExitStack() as writing:
         if output is not None:
-            grid = result.values
-            image = Volume(name, grid.shape, grid.dtype, bins, lambda box: grid[box.slices])
+            image = Volume.of(result.values, bins)
             write_tiff(writing.enter_context(atomic(Path(output))), image, MAP)
         if figure is not None:
             pooled = bin_cells(positions, extent, (*extent[:-2], *bins[-2:]), name, values, period)
-            picture = report.map_picture(pooled, period, Path(figure).suffix)
+            picture = figures.encoded(map_picture(pooled, period), Path(figure).suffix)
             writing.enter_context(atomic(Path(figure))).write_bytes(picture)
     return result

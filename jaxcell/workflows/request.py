@@ -10,7 +10,7 @@ from jaxcell.blockwise import Budget, Mask, Shard
 from jaxcell.blockwise.record import record_folder
 from jaxcell.detection import Model
 from jaxcell.errors import InputError
-from jaxcell.geometry import parse_lengths, positive, times
+from jaxcell.geometry import differ, parse_lengths, positive, times
 from jaxcell.io import Volume, open_image
 from jaxcell.io.cells import TABLE_SUFFIXES, check_table_output
 from jaxcell.io.folders import images_in, stem
@@ -22,8 +22,6 @@ from jaxcell.io.places import is_path, is_url, local_paths, name_of, recorded_na
 from jaxcell.workflows.models import common_rank, open_model
 
 CENTRES = ("dog", "components", "min-max")
-# A mask that records its voxel size may miss the image's extent by this share, or two voxels.
-MASK_EXTENT_TOLERANCE = 0.05
 
 
 @dataclass
@@ -168,10 +166,8 @@ class Request:
 def _check_extent(mask: Volume, volume: Volume) -> None:
     if mask.voxel_size is None:
         return
-    own = np.multiply(mask.shape, mask.voxel_size)
-    wanted = np.multiply(volume.shape, volume.known_voxel_size)[-mask.ndim :]
-    slack = np.maximum(MASK_EXTENT_TOLERANCE * wanted, 2 * np.array(mask.voxel_size))
-    if mask.shape != volume.shape[-mask.ndim :] and (np.abs(own - wanted) > slack).any():
+    own, wanted = mask.extent, volume.extent[-mask.ndim :]
+    if mask.shape != volume.shape[-mask.ndim :] and differ(own, wanted, mask.voxel_size):
         raise InputError(
             f"The mask {mask.name} spans {times(own)} µm and {volume.name} {times(wanted)} µm. "
             "A mask covers the whole image. Check its axes and its voxel size."

@@ -17,6 +17,7 @@ from jaxcell.detection.tissue import find_tissue
 from jaxcell.errors import import_extra
 from jaxcell.io import Volume, open_image
 from jaxcell.io.formats import open_source
+from jaxcell.io.views import coarsest
 from jaxcell.progress import log
 from jaxcell.workflows.models import choose_diameter, choose_polarity
 from jaxcell.workflows.request import Request
@@ -110,13 +111,8 @@ def _tissue(request: Request, name: str, search: Search, dark: bool) -> dict[str
 
 
 def _overview(request: Request, name: str, diameter: float) -> Volume:
-    """The coarsest level of a pyramid in which a voxel is no larger than half a cell."""
+    """One in which a voxel is no larger than half a cell."""
     volume, image = request.volumes[name], request.images[name]
-    extent = np.multiply(volume.shape, volume.known_voxel_size)
     levels = open_source(image).levels if volume.chunks else 1
-    for level in range(request.level + 1, levels):
-        coarser = request.open(name, level)
-        if coarser.ndim != volume.ndim or (extent / coarser.shape).max() > diameter / 2:
-            break
-        volume = replace(coarser, voxel_size=tuple(extent / coarser.shape))
-    return volume
+    coarser = (request.open(name, level) for level in range(request.level + 1, levels))
+    return coarsest(volume, coarser, diameter / 2)

@@ -7,14 +7,50 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.geometry import Lengths, Shape, as_voxel_size
+from jaxcell.geometry import Lengths, Shape, as_voxel_size, differ, times
 from jaxcell.io import read_points
 from jaxcell.io.cells import read_record
 from jaxcell.io.folders import image_of
 from jaxcell.io.formats import is_image, open_source
 from jaxcell.io.places import is_path
-from jaxcell.io.points import find_column, read_column
+from jaxcell.io.points import as_rank, read_column
+from jaxcell.io.tables import find_column
 from jaxcell.points import Cells
+
+
+class Image(NamedTuple):
+    """What is known of the image in which some cells were found."""
+
+    name: str
+    voxel_size: Lengths
+    shape: Shape | None
+
+    def along(self, axes: Sequence[int]) -> "Image":
+        shape = self.shape and tuple(self.shape[axis] for axis in axes)
+        return Image(self.name, tuple(self.voxel_size[axis] for axis in axes), shape)
+
+    def check_extent(self, other: str, extent: np.ndarray, step: Any, cure: str) -> None:
+        if self.shape is None:
+            return
+        own = np.multiply(self.shape, self.voxel_size)
+        if differ(extent, own, np.maximum(step, self.voxel_size) * 0.55):
+            raise InputError(
+                f"{other} spans {times(extent)} µm, but the image of {self.name} spans "
+                f"{times(own)} µm. {cure}"
+            )
+
+
+def located(
+    cells: Any, voxel_size: Any, marker_origin: int | None, ndim: int
+) -> tuple[np.ndarray, Image]:
+    """The positions, and their image. `ndim` is the rank to take where the cells show none."""
+    points, shape = positions_of(cells, marker_origin), shape_of([cells])
+    if shape:
+        ndim = len(shape)
+    elif len(points) and not (ndim == 2 and not points[:, :-2].any()):
+        ndim = points.shape[1]
+    image = Image(name_of(cells), voxel_size_of([cells], voxel_size, ndim), shape)
+    return as_rank(points, ndim, image.name), image
 
 
 def name_of(cells: Any) -> str:

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxcell import report
 from jaxcell.blockwise import Budget, RunRecord
 from jaxcell.blockwise.record import record_folder
 from jaxcell.config import TrainingConfig
@@ -26,6 +25,8 @@ from jaxcell.detection.model import (
     check_model_output,
 )
 from jaxcell.errors import InputError
+from jaxcell.figures import encoded
+from jaxcell.figures.models import experts_picture, loss_picture
 from jaxcell.geometry import Box
 from jaxcell.io import Volume
 from jaxcell.io.folders import labelled_images_in, labels_beside
@@ -227,12 +228,12 @@ class Training:
 def _attachments(fitted: Fitted) -> dict[str, bytes]:
     files = {
         LOSS_TABLE: as_csv(CURVE_COLUMNS, fitted.curve),
-        LOSS_PICTURE: report.loss_picture(np.array(fitted.curve, float)),
+        LOSS_PICTURE: encoded(loss_picture(np.array(fitted.curve, float))),
     }
     if fitted.model.card.architecture.experts:
         patches = patches_by_expert(fitted.model, fitted.samples)
         log.info("The experts take %s patches of a sample", ", ".join(str(len(p)) for p in patches))
-        files[EXPERTS_PICTURE] = report.experts_picture(patches)
+        files[EXPERTS_PICTURE] = encoded(experts_picture(patches))
     return files
 
 

@@ -39,7 +39,7 @@ def open_nifti(path: Path) -> Source:
     unit = header.get_xyzt_units()[0]
     lengths = {axis: (size, unit) for axis, size in zip("xyz", header.get_zooms(), strict=False)}
     axes = "ctzyx"[-len(data.shape) :] if len(data.shape) <= 5 else None
-    return replace(source, axes=axes, spacing=calibrated(lengths))
+    return replace(source, axes=axes, spacing=calibrated(lengths), unitless=_unitless(lengths))
 
 
 def open_nrrd(path: Path) -> Source:
@@ -79,5 +79,11 @@ def _with_nrrd_axes(source: Source, header: dict[str, Any]) -> Source:
         next(space, "?") if kind in ("domain", "space", "???") else letters.get(kind.lower(), "c")
         for kind in kinds
     ]
-    spacing = calibrated(dict(zip(axes, zip(sizes, units, strict=True), strict=True)))
-    return replace(source, axes=None if "?" in axes else "".join(axes[::-1]), spacing=spacing)
+    lengths = dict(zip(axes, zip(sizes, units, strict=True), strict=True))
+    named = None if "?" in axes else "".join(axes[::-1])
+    return replace(source, axes=named, spacing=calibrated(lengths), unitless=_unitless(lengths))
+
+
+def _unitless(lengths: dict[str, tuple[Any, Any]]) -> dict[str, float]:
+    bare = (None, "", "unknown")
+    return calibrated({axis: (n, "µm") for axis, (n, unit) in lengths.items() if unit in bare})

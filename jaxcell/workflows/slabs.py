@@ -1,0 +1,114 @@
+"""The cells of one slab or of a folder of them, and the files that go with each."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcell.anatomy.counts import ids_and_sides
+from jaxcell.errors import InputError
+from jaxcell.geometry import outside, parse_lengths, times
+from jaxcell.io import Volume
+from jaxcell.io.folders import points_in, stem
+from jaxcell.io.formats import is_image
+from jaxcell.io.labels import open_labels
+from jaxcell.io.places import is_path
+from jaxcell.workflows.parcellations import fitted_labels, from_labels
+from jaxcell.workflows.tables import Image, located
+
+ENDINGS = ("_layers", "_labels", "_regions", "_boxes", "_markers", "")
+
+
+@dataclass(frozen=True, eq=False)
+class Slab:
+    name: str
+    source: Any
+    points: np.ndarray
+    image: Image
+
+    def own(self, given: Any, is_wanted: Callable[[Path], bool] = is_image) -> Any:
+        """What is `given` for this slab: a file for all, or its own from a folder or a dict."""
+        if isinstance(given, Mapping):
+            files = {name: [file] for name, file in given.items()}
+        elif _is_folder(given):
+            files = {}
+            for path in filter(is_wanted, sorted(Path(given).iterdir())):
+                files.setdefault(stem(path), []).append(path)
+        else:
+            return given
+        found = next(filter(None, (files.get(self.name + ending) for ending in ENDINGS)), [])
+        if len(found) != 1:
+            place = given if is_path(given) else "The dict"
+            raise InputError(f"{place} has {len(found)} files for {self.name}, and needs one.")
+        return found[0]
+
+    def regions(self, labels: Any, voxel_size: Any, through: int = 0) -> "SlabRegions":
+        """A 2D mask of a 3D slab is projected `through` that axis."""
+        labels, image = self.own(labels), self.image
+        axes = list(range(len(image.voxel_size)))
+        if open_labels(labels).ndim == 2 < len(axes):
+            del axes[through]
+        return SlabRegions(fitted_labels(labels, voxel_size, image.along(axes)), axes, image)
+
+
+@dataclass(frozen=True)
+class SlabRegions:
+    """`labels` lie along these `axes` of the image."""
+
+    labels: Volume
+    axes: list[int]
+    image: Image
+
+    def ids_at(self, points: np.ndarray) -> np.ndarray:
+        size = self.image.along(self.axes).voxel_size
+        return ids_and_sides(from_labels(self.labels).keys_at(points[:, self.axes], size))[0]
+
+    def sizes(self) -> dict[int, float]:
+        """Of each region, in mm² or mm³ as the labels have them."""
+        voxel = float(np.prod(np.divide(self.labels.known_voxel_size, 1000)))
+        voxels = from_labels(self.labels).voxels()
+        sizes = {ids_and_sides(key)[0]: count * voxel for key, count in sorted(voxels.items())}
+        sizes.pop(0, None)
+        if not sizes:
+            raise InputError(f"{self.labels.name} is 0 everywhere. Number its regions from 1.")
+        return sizes
+
+
+def _is_folder(given: Any) -> bool:
+    return is_path(given) and Path(given).is_dir() and not is_image(Path(given))
+
+
+def open_slabs(cells: Any, voxel_size: Any, marker_origin: int | None) -> list[Slab]:
+    """In the order of the numbers in their names."""
+    if _is_folder(cells):
+        tables: Mapping[str, Any] = points_in(Path(cells))
+    elif isinstance(cells, Mapping):
+        tables = cells
+    else:
+        tables = {stem(Path(cells)) if is_path(cells) else "cells": cells}
+    if not tables:
+        raise InputError(f"There are no tables of cells in {cells}. Check the path.")
+    slabs: list[Slab] = []
+    for name in sorted(tables, key=by_numbers):
+        ndim = 3 if voxel_size is None else max(2, len(parse_lengths(voxel_size)))
+        points, image = located(tables[name], voxel_size, marker_origin, ndim)
+        if image.shape and outside(points, image.shape).any():
+            raise InputError(
+                f"{image.name} has cells outside its image of {times(image.shape)} voxels. "
+                "Positions are in voxels, from 0."
+            )
+        if slabs and len(image.voxel_size) != len(slabs[0].image.voxel_size):
+            raise InputError(f"{image.name} and {slabs[0].image.name} are not both 2D or both 3D.")
+        slabs.append(Slab(name, tables[name], points, image))
+    return slabs
+
+
+def by_numbers(name: str) -> list[Any]:
+    """
+    >>> sorted(["s10", "s9"], key=by_numbers)
+    ['s9', 's10']
+    """
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
