@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from jaxcell.detection import load_model as load_model
     from jaxcell.errors import InputError as InputError
     from jaxcell.io import open_image as open_image
-    from jaxcell.io import read_points as read_points
+    from jaxcell.io.labelled import write_labelled as write_labelled
+    from jaxcell.io.points import is_points as is_points
     from jaxcell.metrics import Scores as Scores
     from jaxcell.points import Cells as Cells
     from jaxcell.results import Findings as Findings
@@ -30,9 +31,12 @@ if TYPE_CHECKING:
     from jaxcell.workflows.registration import Registration as Registration
     from jaxcell.workflows.registration import load_registration as load_registration
     from jaxcell.workflows.registration import register as register
+    from jaxcell.workflows.reporting import report as report
     from jaxcell.workflows.segmentation import segment as segment
     from jaxcell.workflows.stereology import stereology as stereology
     from jaxcell.workflows.suggestion import suggest as suggest
+    from jaxcell.workflows.tables import read_cells as read_cells
+    from jaxcell.workflows.tables import read_points as read_points
     from jaxcell.workflows.training import train as train
     from jaxcell.workflows.tuning import tune as tune
 
@@ -55,6 +59,7 @@ _HOMES = {
     "dry_run": "workflows.estimation",
     "evaluate": "workflows.evaluation",
     "info": "workflows.information",
+    "is_points": "io.points",
     "layers": "workflows.layering",
     "load_model": "detection",
     "load_registration": "workflows.registration",
@@ -62,13 +67,16 @@ _HOMES = {
     "open_image": "io",
     "precision_recall": "workflows.evaluation",
     "pretrain": "workflows.pretraining",
-    "read_points": "io",
+    "read_cells": "workflows.tables",
+    "read_points": "workflows.tables",
     "register": "workflows.registration",
+    "report": "workflows.reporting",
     "segment": "workflows.segmentation",
     "stereology": "workflows.stereology",
     "suggest": "workflows.suggestion",
     "train": "workflows.training",
     "tune": "workflows.tuning",
+    "write_labelled": "io.labelled",
 }
 # A star import leaves the built-in map alone.
 __all__ = [name for name in _HOMES if name != "map"]

@@ -163,6 +163,11 @@ def outside(points: np.ndarray, shape: Any) -> np.ndarray:
     return ((points < -0.5) | (points > shape)).any(axis=1)
 
 
+def reach_of(points: np.ndarray) -> Shape:
+    """The least shape that holds every point."""
+    return tuple(np.floor(points.max(axis=0, initial=0) + 1.5).astype(int).tolist())
+
+
 def differ(extent: Any, wanted: Any, step: Any) -> bool:
     """Whether two extents are further apart than downsampling to voxels of `step` explains."""
     slack = np.maximum(EXTENT_TOLERANCE * np.asarray(wanted), 2 * np.asarray(step))

@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxcell.geometry import Lengths
 
+# Candidates down to this share of the threshold count as doubtful.
+NEAR_MISS = 0.5
 MEASURES = ("score", "radius_um", "intensity")
 
 

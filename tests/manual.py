@@ -9,18 +9,30 @@ from jaxcell.cli import main
 ROOT = Path(__file__).parents[1]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+def examples(page):
+    """Language and text of each block of code, but those that install or need a cluster."""
+    found = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    return [
+        (language, text)
+        for language, text in found
+        if language == "python" or (re.search(r"^ *jaxcell ", text, re.M) and "srun" not in text)
+    ]
 
 
 def commands(script):
     """The arguments of each call of jaxcell, after the shell has expanded loops and variables."""
-    recorder = "jaxcell() { printf '%s\\0' \"$@\"; echo; }\n"
-    calls = subprocess.check_output(["bash", "-ec", recorder + script], text=True)
+    prelude = "SLURM_ARRAY_TASK_ID=1\njaxcell() { printf '%s\\0' \"$@\"; echo; }\n"
+    calls = subprocess.check_output(["bash", "-ec", prelude + script], text=True)
     return [line.split("\0")[:-1] for line in calls.splitlines()]
 
 
-def run_shell(script):
-    """In this process, so that JAX and ANTs are imported once."""
-    for arguments in commands(script):
-        assert main(arguments) == 0, arguments
+def run_page(page, **variables):
+    """In this process, so that imports and compiled code are shared."""
+    for language, text in examples(page):
+        if module := re.match(r"# (\w+\.py)\n", text):
+            Path(module[1]).write_text(text)
+        elif language == "python":
+            exec(f"import jaxcell\n{text}", variables)
+        else:
+            for arguments in commands(text):
+                assert main(arguments) == 0, arguments

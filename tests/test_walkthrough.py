@@ -1,11 +1,11 @@
 import numpy as np
 import pyarrow.csv
-from manual import blocks, run_shell
+from manual import run_page
 
 
 def test_the_walkthrough_finds_what_was_planted(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_shell("".join(blocks("docs/walkthrough.md", "sh")))
+    run_page("docs/walkthrough.md")
     study = tmp_path / "study"
     for truth in sorted(study.glob("truth/*.csv")):
         planted = np.bincount(pyarrow.csv.read_csv(truth)["region_id"])

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import jaxcell
 from jaxcell.cli.options import (
     Axes,
+    Channel,
     Image,
     MarkerOrigin,
     Memory,
@@ -31,6 +32,24 @@ RegionsVoxelSize = Annotated[
     str | None, Option(metavar="Z,Y,X", help="In µm. Default: from the file, or the cells'.")
 ]
 Figures = Annotated[str, Option(help="png, pdf or svg.")]
+
+
+@app.command()
+def report(
+    cells: Annotated[Path, Argument(help="A table of cells, or a folder of them.")],
+    output: Annotated[Path, output_option("An .html file.")],
+    image: Annotated[str | None, Option(help="Default: the one that the run recorded.")] = None,
+    model: Annotated[str | None, Option(help="Likewise.")] = None,
+    truth: Annotated[Path | None, Option(help="Labels, to show the errors.")] = None,
+    max_distance: Annotated[float | None, Option(help="In µm. Default: a cell's radius.")] = None,
+    counts: Annotated[Path | None, Option(help="A result of count.")] = None,
+    voxel_size: VoxelSize = None,
+    axes: Axes = None,
+    channel: Channel = None,
+    marker_origin: MarkerOrigin = None,
+) -> None:
+    """Write one web page with the cells over their image."""
+    jaxcell.report(**locals())
 
 
 @app.command("map")

@@ -18,6 +18,7 @@ from jaxcell.cli.options import (
     DryRun,
     Image,
     Level,
+    MarkerOrigin,
     Memory,
     ModelName,
     Probability,
@@ -35,6 +36,11 @@ from jaxcell.cli.options import (
 )
 
 app = typer.Typer()
+
+FORMAT_HELP = (
+    "For points, where a suffix has several: napari, fiji or imaris (.csv), bcfind (.marker), "
+    "cellfinder or stereo-investigator (.xml)."
+)
 
 
 @app.command()
@@ -109,17 +115,25 @@ def _search(function: str, context: typer.Context, dry_run: bool, **options: Any
 
 @app.command()
 def convert(
-    source: Image,
-    target: Annotated[Path, Argument(help="A new folder whose name ends in .ome.zarr.")],
+    source: Annotated[str, Argument(help="An image, or a file of points.")],
+    target: Annotated[Path, Argument(help="A new .ome.zarr folder, or a file for the points.")],
     voxel_size: VoxelSize = None,
     axes: Axes = None,
     channel: Annotated[int | None, Option(help="Keep this channel alone. Default: all.")] = None,
     level: Level = 0,
-    time: Annotated[int | None, Option(help="Keep this time point alone. Default: all.")] = None,
+    time: Annotated[int | None, Option(help="Keep this time point alone, from 0.")] = None,
     memory: Memory = None,
     scratch: Scratch = None,
+    format: Annotated[str | None, Option(help=FORMAT_HELP)] = None,
+    image: Annotated[str | None, Option(help="The image that the points lie in.")] = None,
+    unit: Annotated[str | None, Option(help="um or px, where a table does not say.")] = None,
+    corner: Annotated[
+        str | None, Option(metavar="Z,Y,X", help="The image's place on the stage, in µm.")
+    ] = None,
+    type: Annotated[str | None, Option(help="Keep this class of markers alone.")] = None,
+    marker_origin: MarkerOrigin = None,
 ) -> None:
-    """Write an image as a sharded OME-Zarr pyramid. If it is stopped, it too continues."""
+    """Write an image as an OME-Zarr pyramid, or points in another format."""
     jaxcell.convert(**locals())
 
 
@@ -145,3 +159,4 @@ def demo(
         return
     scores = jaxcell.demo(output, minutes=minutes, seed=seed)
     print(f"F1 {scores.f1:.3f} (precision {scores.precision:.3f}, recall {scores.recall:.3f})")
+    print(f"{scores.tp + scores.fp} cells found, of {scores.tp + scores.fn}")

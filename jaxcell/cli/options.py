@@ -14,7 +14,7 @@ Diameter = Annotated[float | None, Option(help="A typical cell's diameter in µm
 Dark = Annotated[bool | None, Option("--dark/--bright", help="Cells against their background.")]
 Axes = Annotated[str | None, Option(help="The stored axes, such as zcyx. Default: from the file.")]
 Channel = Annotated[int | None, Option(help="The channel with the cells, from 0.")]
-MarkerOrigin = Annotated[int | None, Option(help="Whether .marker files count from 0 or 1.")]
+MarkerOrigin = Annotated[int | None, Option(help="Whether Vaa3D's files count from 0 or 1.")]
 ModelName = Annotated[str | None, Option(help="A model's folder, or 'none'. Default: bundled.")]
 Image = Annotated[str, Argument(help="An image's file, folder or URL; or a folder of planes.")]
 Level = Annotated[int, Option(help="The level of a pyramid; 0 is the finest.")]

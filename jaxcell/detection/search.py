@@ -212,13 +212,17 @@ def find_cells(
     max_steps: float = math.inf,
     mask: Mask | None = None,
     budget: Budget | None = None,
+    levels: Levels | None = None,
+    min_max: bool = False,
 ) -> Cells:
-    """The short way, on this machine and with nothing kept."""
+    """The short way, on this machine and with nothing kept. A crop takes its volume's `levels`."""
     machine = Machine.here(budget or Budget.of())
-    search = Search(volume, model, machine, diameter, threshold, mask, max_steps=max_steps)
+    search = Search(volume, model, machine, diameter, threshold, mask, None, 0, max_steps, min_max)
     if dark is None:
         dark = model is not None and model.card.dark
     with RunRecord.temporary() as record:
+        if levels:
+            record.settle("levels-0", lambda: levels)
         search.run(record, record.results(), dark)
         done = record.results()
         rows = spooled(search.rows(done, machine.budget), row_type(volume.ndim), machine.budget)

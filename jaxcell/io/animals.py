@@ -223,6 +223,12 @@ def _is_counts(header: list[str]) -> bool:
     return any_column(header, ["region_id"]) is not None
 
 
+def read_counts(path: Path) -> Sheet:
+    if (counts := Sheet.read(path, _is_counts)) is None:
+        raise InputError(f"{path} has no column region_id, so it is no result of jaxcell count.")
+    return counts
+
+
 def _gathered(paths: list[Path], sheet: Sheet, value: str | None) -> tuple[list[str], np.ndarray]:
     """A region that an animal's result lacks is missing there."""
     _refuse_repeats((path.resolve() for path in paths), f"{sheet.path} names")
@@ -231,10 +237,7 @@ def _gathered(paths: list[Path], sheet: Sheet, value: str | None) -> tuple[list[
     for path, line in zip(paths, sheet.lines[:, 0], strict=True):
         if not path.is_file():
             raise InputError(f"{sheet.path}, line {line}: there is no file {path}. Check the path.")
-        if (counts := Sheet.read(path, _is_counts)) is None:
-            raise InputError(
-                f"{path} has no column region_id, so it is no result of jaxcell count."
-            )
+        counts = read_counts(path)
         value = value or next(filter(counts.has, DENSITIES), DENSITIES[0])
         ids = counts.words(any_column(counts.header, ["region_id"]) or 0)
         words = counts.words(any_column(counts.header, ["acronym", "name", "region_id"]) or 0)

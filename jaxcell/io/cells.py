@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxcell.errors import InputError
 from jaxcell.io.outputs import atomic, check_writable, digest, read_versioned
+from jaxcell.io.tables import as_csv
 from jaxcell.points import Cells
 
 TABLE_SUFFIXES = (".csv", ".parquet")
@@ -82,5 +83,5 @@ def table_writer(file: Any, path: Path, schema: Any) -> Any:
         return parquet.ParquetWriter(file, schema, use_dictionary=False)
     from pyarrow import csv
 
-    file.write(f"{','.join(schema.names)}\n".encode())
+    file.write(as_csv(schema.names, []))
     return csv.CSVWriter(file, schema, write_options=csv.WriteOptions(include_header=False))

@@ -6,17 +6,27 @@ from pathlib import Path
 
 from jaxcell.errors import InputError
 from jaxcell.io.formats import FILES, HDF5_SUFFIXES, is_image
-from jaxcell.io.points import POINT_SUFFIXES
+from jaxcell.io.places import is_path
+from jaxcell.io.points import READERS, is_points
 
 REGIONS, LABELS = "_regions", "_labels"
-SUFFIXES = (*FILES, *HDF5_SUFFIXES, *POINT_SUFFIXES, ".gz", ".n5", ".zarr", ".ome")
+SUFFIXES = (*FILES, *HDF5_SUFFIXES, *READERS, ".gz", ".n5", ".zarr", ".ome", ".ano")
+# Cell Counter puts this before the name of the image.
+COUNTER_PREFIX = "CellCounter_"
 
 
 def stem(path: Path) -> str:
     """The name without suffixes of formats: `a` for a.ome.tif, a.csv and a.tif.marker."""
+    if path.suffix.lower() == ".xml":
+        path = Path(path.name.removeprefix(COUNTER_PREFIX))
     while path.suffix.lower() in SUFFIXES:
         path = Path(path.stem)
     return path.name
+
+
+def is_folder(given: object) -> bool:
+    """Of several files, and not one image."""
+    return is_path(given) and (path := Path(str(given))).is_dir() and not is_image(path)
 
 
 def images_in(folder: Path) -> dict[str, Path]:
@@ -28,9 +38,7 @@ def images_in(folder: Path) -> dict[str, Path]:
 
 
 def points_in(folder: Path) -> dict[str, Path]:
-    return _by_stem(
-        folder, lambda path: path.suffix.lower() in POINT_SUFFIXES and not _ends(path, REGIONS)
-    )
+    return _by_stem(folder, lambda path: is_points(path) and not _ends(path, REGIONS))
 
 
 def image_of(table: Path) -> Path | None:
@@ -48,7 +56,7 @@ def label_images_in(folder: Path) -> dict[str, Path]:
 
 def regions_beside(path: Path) -> Path | None:
     """The boxes or mask that say which parts of an image, or of a points file, are labelled."""
-    return _beside(path, REGIONS, POINT_SUFFIXES)
+    return _beside(path, REGIONS, (".csv", ".tsv"))
 
 
 def labels_beside(path: Path) -> Path | None:
@@ -73,7 +81,7 @@ def _ends(path: Path, *endings: str) -> bool:
 def labelled_images_in(folder: Path) -> dict[str, tuple[Path, Path]]:
     """Each image with its points file, by stem."""
     folder, marked = _bcfind_folders(folder) or (folder, folder)
-    images, points = images_in(folder), points_in(marked)
+    images, points = images_in(folder), label_images_in(folder) | points_in(marked)
     for name in sorted(images.keys() - points.keys()):
         cure = f"Add {name}.csv beside it" if marked == folder else f"Add one to {marked}"
         raise InputError(

@@ -1,5 +1,6 @@
 """Any image as one channel on z, y, x axes, read box by box."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -37,6 +38,26 @@ class Volume:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        """Whole numbers and slices, as of an array. Viewers read a volume so."""
+        parts = [part for part in np.index_exp[index] if part is not Ellipsis]
+        at = next((i for i, part in enumerate(np.index_exp[index]) if part is Ellipsis), len(parts))
+        parts[at:at] = [slice(None)] * (self.ndim - len(parts))
+        taken = [np.arange(n)[part] for n, part in zip(self.shape, parts, strict=True)]
+        shape = [np.size(each) for each in taken if np.ndim(each)]
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        box = Box.of(map(np.min, taken), (np.max(each) + 1 for each in taken))
+        within = (slice(None, None, part.step) if isinstance(part, slice) else 0 for part in parts)
+        return self.read(box)[tuple(within)]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
 
     @property
     def known_voxel_size(self) -> Lengths:

@@ -10,9 +10,11 @@ from jaxcell.io.drawings import ome_metadata
 from jaxcell.io.outputs import atomic
 
 
-def write_labelled(path: Path, image: np.ndarray, voxel_size: Lengths, points: np.ndarray) -> None:
+def write_labelled(
+    path: str | Path, image: np.ndarray, voxel_size: Lengths, points: np.ndarray
+) -> None:
     """An OME-TIFF that records the voxel size, and a CSV file of the same stem."""
-    metadata = ome_metadata(voxel_size)
+    path, metadata = Path(path), ome_metadata(voxel_size)
     with atomic(path) as stack, atomic(path.with_suffix(".csv")) as table:
         tifffile.imwrite(stack, image, ome=True, metadata=metadata)
         np.savetxt(table, points, "%.2f", ",", header=",".join("zyx"[-image.ndim :]), comments="")

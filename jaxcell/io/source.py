@@ -36,7 +36,8 @@ class Source:
     `chunks` is the shape of what is decoded at once, or None if any part is as cheap to read as
     its size. A `sequential` file is decoded from its start. `origin` is the physical position of
     the first voxel's centre, in voxels. `levels` counts the resolutions that the file holds.
-    `unitless` is the spacing of a file that names no unit.
+    `unitless` is the spacing of a file that names no unit. `corner` is where on the stage
+    the image starts, in µm.
     """
 
     shape: Shape
@@ -49,6 +50,7 @@ class Source:
     sequential: bool = False
     origin: dict[str, float] = field(default_factory=dict)
     levels: int = 1
+    corner: dict[str, float] = field(default_factory=dict)
     unitless: dict[str, float] = field(default_factory=dict)
 
     @property

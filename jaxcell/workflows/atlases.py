@@ -17,7 +17,8 @@ from jaxcell.errors import InputError
 from jaxcell.geometry import differ, parse_lengths, tiles_of, times
 from jaxcell.io import Volume
 from jaxcell.io.cache import tile_for
-from jaxcell.io.formats import is_image, open_source, reading
+from jaxcell.io.folders import is_folder
+from jaxcell.io.formats import open_source, reading
 from jaxcell.io.labels import open_labels, open_stack
 from jaxcell.io.ontologies import read_structures
 from jaxcell.io.places import local_paths, recorded_name
@@ -48,7 +49,7 @@ class Atlas:
         """From an annotation, a BrainGlobe folder or a record. What is `given` overrides it."""
         if isinstance(atlas, Mapping):
             found = cls(**{f.name: atlas[f.name] for f in fields(cls)})
-        elif local_paths(atlas) and Path(atlas).is_dir() and not is_image(Path(atlas)):
+        elif is_folder(atlas):
             found = _from_brainglobe(Path(atlas))
         else:
             found = cls(atlas)

@@ -14,8 +14,10 @@ from jaxcell.io import Volume
 from jaxcell.io.images import Stack
 from jaxcell.io.ome_zarr import Pyramid, check_pyramid_output
 from jaxcell.io.outputs import folder_above, writing
-from jaxcell.io.places import local_paths
+from jaxcell.io.places import is_path, local_paths
+from jaxcell.io.points import WRITERS, is_points
 from jaxcell.progress import Stopwatch, log
+from jaxcell.workflows.point_conversion import convert_points
 
 # Half the side of the square by which a run knows its input.
 PROBE = 256
@@ -32,12 +34,27 @@ def convert(
     time: int | None = None,
     memory: str | int | None = None,
     scratch: str | Path | None = None,
+    format: str | None = None,
+    image: Any = None,
+    unit: str | None = None,
+    corner: Any = None,
+    type: str | None = None,
+    marker_origin: int | None = None,
 ) -> Path:
-    """Write any image as a sharded OME-Zarr pyramid, with its values unchanged.
+    """Write any image as a sharded OME-Zarr pyramid, or any points in another format.
 
-    All channels and time points are kept, unless one is chosen. A call that was stopped continues
-    when it is made again.
+    An image keeps its values, and all channels and time points unless one is chosen. A call that
+    was stopped continues when it is made again.
+
+    Points take the `format` that the target's suffix suggests. `image` is the one that they lie in.
+    `unit` ("um" or "px") and `corner` say what a file leaves open, and `type` chooses one class.
     """
+    ends_as_points = any(Path(target).suffix.lower() in ends for ends, _ in WRITERS.values())
+    if ends_as_points or format or (is_path(source) and is_points(Path(source))):
+        placing = {"image": image, "voxel_size": voxel_size, "unit": unit, "corner": corner}
+        choice: Any = {"kind": type, "time": time, "marker_origin": marker_origin}
+        convert_points(source, Path(target), format=format, **placing, **choice)
+        return Path(target)
     stack, target, watch = Stack.open(source, voxel_size, axes, level), Path(target), Stopwatch()
     check_pyramid_output(target, local_paths(source))
     budget = Budget.of(memory, scratch or folder_above(target))

@@ -67,7 +67,8 @@ def count(
     if assign and not output:
         raise InputError("Give an output for the counts as well.")
     ndim = 3 if regions is None else open_labels(regions).ndim
-    points, image = located(cells, voxel_size, marker_origin, ndim)
+    marks, image = located(cells, voxel_size, marker_origin, ndim)
+    points = marks.positions
     inputs = local_paths(cells, regions, ontology, hemispheres, only)
     reference = None
     if registration is None:

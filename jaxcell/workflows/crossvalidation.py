@@ -27,8 +27,8 @@ from jaxcell.nets import design_network
 from jaxcell.progress import log
 from jaxcell.training.folds import COLUMNS, CrossValidation, make_folds
 from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
-from jaxcell.workflows.evaluation import Counted, core_of
 from jaxcell.workflows.recipes import Recipe
+from jaxcell.workflows.scoring import Counted, core_of
 from jaxcell.workflows.training import Training, check_amount
 
 DEFAULT_FOLDS = 5

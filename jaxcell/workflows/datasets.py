@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +14,11 @@ from jaxcell.detection.frame import place
 from jaxcell.detection.labelled import LabelledImage, interiors, labelled_parts
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, outside, times
-from jaxcell.io import Volume, open_image, read_points
+from jaxcell.io import Volume, open_image
 from jaxcell.io.cache import cached_together
 from jaxcell.io.folders import labels_beside, regions_beside
 from jaxcell.io.formats import open_source
-from jaxcell.io.points import as_rank
+from jaxcell.io.points import Context, as_rank, read_marks
 from jaxcell.io.regions import read_regions
 from jaxcell.regions import Regions
 from jaxcell.workflows.models import common_rank
@@ -63,7 +64,10 @@ def open_labelled(
     volumes = cached_together([*volumes, *drawn.values()], CACHE_BYTES)
     drawn = dict(zip(drawn, map(interiors, volumes[len(pairs) :]), strict=True))
     for (name, (image, table)), volume in zip(pairs.items(), volumes, strict=False):
-        points = as_rank(read_points(table, marker_origin), volume.ndim, table)
+        context = Context(
+            marker_origin, volume.voxel_size, image=cache(partial(open_source, image))
+        )
+        points = as_rank(read_marks(table, context).positions, volume.ndim, table)
         if len(strays := points[outside(points, volume.shape)]):
             raise InputError(
                 f"{table} has {len(strays)} of {len(points)} points outside {image.name} "

@@ -17,6 +17,7 @@ from jaxcell.points import Cells
 from jaxcell.progress import log
 from jaxcell.workflows.detection import detect
 from jaxcell.workflows.evaluation import evaluate
+from jaxcell.workflows.reporting import report
 from jaxcell.workflows.simulated_study import ORIENTATION, write_study
 from jaxcell.workflows.training import train
 
@@ -24,7 +25,7 @@ SHAPE, VOXEL_SIZE, DIAMETER, CELLS = (40, 160, 160), (2.0, 0.8, 0.8), 10.0, 450
 
 
 def demo(output: str | Path | None = None, *, minutes: float = 0.7, seed: int = 0) -> Scores:
-    """Train on one phantom, detect in another, and save both with the result and its picture.
+    """Train on one phantom, detect in another, and save both with the result and its report.
 
     `output` is a new or empty folder; by default jaxcell-demo, numbered if that exists.
     """
@@ -38,7 +39,7 @@ def demo(output: str | Path | None = None, *, minutes: float = 0.7, seed: int = 
     title = f"Found (circles) and true (crosses) cells near the middle plane. F1 {scores.f1:.3f}"
     with atomic(folder / "result.png") as picture:
         picture.write_bytes(encoded(overlay_picture(open_image(image), cells, truth, title)))
-    log.info("Saved a picture of the result as %s", folder / "result.png")
+    report(folder / "cells.csv", folder / "report.html", truth=truth, max_distance=DIAMETER / 2)
     return scores
 
 

@@ -18,7 +18,8 @@ from jaxcell.io.formats import is_image
 from jaxcell.io.images import Stack
 from jaxcell.io.labels import values_at
 from jaxcell.io.places import is_path
-from jaxcell.overlaps import Objects, OutlineScores, score_hits, score_masks, shared_voxels
+from jaxcell.objects import Objects
+from jaxcell.overlaps import OutlineScores, score_hits, score_masks, shared_voxels
 from jaxcell.points import Cells
 
 TILE = (16, 512, 1024)

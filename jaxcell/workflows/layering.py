@@ -14,7 +14,7 @@ from jaxcell.anatomy.warps import centres
 from jaxcell.errors import InputError
 from jaxcell.figures.anatomy import layers_picture, profile_picture
 from jaxcell.figures.style import suffix_for
-from jaxcell.geometry import Box, positive
+from jaxcell.geometry import Box, positive, reach_of
 from jaxcell.io.labels import values_at
 from jaxcell.io.places import local_paths, recorded_name
 from jaxcell.io.results import ResultFiles
@@ -141,8 +141,8 @@ class _Plane:
         if self.mask:
             shape, size = self.mask.labels.shape, self.mask.labels.known_voxel_size
         else:
-            reach = np.floor(self.slab.points[:, self.axes].max(axis=0, initial=0) + 1.5)
-            shape, size = image.shape or tuple(reach), image.voxel_size
+            shape = image.shape or reach_of(self.slab.points[:, self.axes])
+            size = image.voxel_size
         zoom = max(1, np.sqrt(np.prod(shape, dtype=float) / DEPTH_PIXELS))
         small = tuple(np.ceil(np.divide(shape, zoom)).astype(int).tolist())
         ids, factors = np.ones(small, int), np.divide(shape, small)

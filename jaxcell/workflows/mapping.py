@@ -9,16 +9,15 @@ import numpy as np
 from jaxcell import figures
 from jaxcell.errors import InputError
 from jaxcell.figures.cells import map_picture
-from jaxcell.geometry import outside, parse_lengths, times
+from jaxcell.geometry import parse_lengths, reach_of
 from jaxcell.io import Volume
 from jaxcell.io.drawings import MAP, write_tiff
 from jaxcell.io.formats import TIFF_SUFFIXES
 from jaxcell.io.outputs import atomic, check_output
 from jaxcell.io.places import local_paths
-from jaxcell.io.points import as_rank
 from jaxcell.morphology.descriptors import PERIODS
 from jaxcell.morphology.maps import Map, bin_cells
-from jaxcell.workflows.tables import column_of, name_of, positions_of, shape_of, voxel_size_of
+from jaxcell.workflows.tables import column_of, located
 
 DEFAULT_BIN = 100.0
 TALLIES = ("count", "density")
@@ -45,25 +44,19 @@ def map(
         figure = figure or Path(output).with_suffix(".png")
     if figure is not None:
         check_output(Path(figure), figures.SUFFIXES, figures.SIGNATURE, inputs)
-    points, shape = positions_of(cells, None), shape_of([cells])
-    if not len(points) and not shape:
-        raise InputError(f"{name_of(cells)} has no cells and no record of an image to map.")
-    ndim = len(shape) if shape else points.shape[1]
-    points = as_rank(points, ndim, name_of(cells))
-    size = voxel_size_of([cells], voxel_size, ndim)
-    shape = shape or np.floor(points.max(axis=0) + 1.5)
-    if outside(points, shape).any():
-        raise InputError(
-            f"{name_of(cells)} has cells outside its image of {times(shape)} voxels. "
-            "Positions are in voxels, from 0."
-        )
+    marks, known = located(cells, voxel_size, None, 2)
+    points, size, ndim = marks.positions, known.voxel_size, len(known.voxel_size)
+    if not len(points) and not known.shape:
+        raise InputError(f"{known.name} has no cells and no record of an image to map.")
+    shape = known.shape or reach_of(points)
+    known._replace(shape=shape).check_holds(points)
     bins = parse_lengths(bin_size, "--bin")
     if len(bins) not in (1, ndim):
         raise InputError(f"--bin is one length in µm, or one for each of {ndim} axes.")
     bins *= ndim // len(bins)
 
     name = value.lower() if value.lower() in TALLIES else value
-    values = None if name in TALLIES else column_of(cells, name)
+    values = None if name in TALLIES else column_of(marks, name, cells)
     period = PERIODS.get(name.lower())
     extent, positions = tuple(np.multiply(shape, size).tolist()), (points + 0.5) * size
     result = bin_cells(positions, extent, bins, name, values, period)

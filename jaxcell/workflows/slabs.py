@@ -10,9 +10,9 @@ import numpy as np
 
 from jaxcell.anatomy.counts import ids_and_sides
 from jaxcell.errors import InputError
-from jaxcell.geometry import outside, parse_lengths, times
+from jaxcell.geometry import parse_lengths
 from jaxcell.io import Volume
-from jaxcell.io.folders import points_in, stem
+from jaxcell.io.folders import is_folder, points_in, stem
 from jaxcell.io.formats import is_image
 from jaxcell.io.labels import open_labels
 from jaxcell.io.places import is_path
@@ -33,7 +33,7 @@ class Slab:
         """What is `given` for this slab: a file for all, or its own from a folder or a dict."""
         if isinstance(given, Mapping):
             files = {name: [file] for name, file in given.items()}
-        elif _is_folder(given):
+        elif is_folder(given):
             files = {}
             for path in filter(is_wanted, sorted(Path(given).iterdir())):
                 files.setdefault(stem(path), []).append(path)
@@ -77,13 +77,9 @@ class SlabRegions:
         return sizes
 
 
-def _is_folder(given: Any) -> bool:
-    return is_path(given) and Path(given).is_dir() and not is_image(Path(given))
-
-
 def open_slabs(cells: Any, voxel_size: Any, marker_origin: int | None) -> list[Slab]:
     """In the order of the numbers in their names."""
-    if _is_folder(cells):
+    if is_folder(cells):
         tables: Mapping[str, Any] = points_in(Path(cells))
     elif isinstance(cells, Mapping):
         tables = cells
@@ -94,15 +90,11 @@ def open_slabs(cells: Any, voxel_size: Any, marker_origin: int | None) -> list[S
     slabs: list[Slab] = []
     for name in sorted(tables, key=by_numbers):
         ndim = 3 if voxel_size is None else max(2, len(parse_lengths(voxel_size)))
-        points, image = located(tables[name], voxel_size, marker_origin, ndim)
-        if image.shape and outside(points, image.shape).any():
-            raise InputError(
-                f"{image.name} has cells outside its image of {times(image.shape)} voxels. "
-                "Positions are in voxels, from 0."
-            )
+        marks, image = located(tables[name], voxel_size, marker_origin, ndim)
+        image.check_holds(marks.positions)
         if slabs and len(image.voxel_size) != len(slabs[0].image.voxel_size):
             raise InputError(f"{image.name} and {slabs[0].image.name} are not both 2D or both 3D.")
-        slabs.append(Slab(name, tables[name], points, image))
+        slabs.append(Slab(name, tables[name], marks.positions, image))
     return slabs
 
 

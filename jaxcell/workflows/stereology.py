@@ -10,7 +10,7 @@ import numpy as np
 from jaxcell.anatomy.counts import size_names
 from jaxcell.errors import InputError
 from jaxcell.fractionator import Design, box_of, coefficient_of_error
-from jaxcell.geometry import Box, Shape, parse_lengths, positive, times
+from jaxcell.geometry import Box, Shape, parse_lengths, positive, reach_of, times
 from jaxcell.io.places import is_path, local_paths, recorded_name
 from jaxcell.io.points import as_rank, is_points
 from jaxcell.io.regions import box_columns, read_boxes
@@ -19,7 +19,7 @@ from jaxcell.metrics import Comparison, Scores
 from jaxcell.progress import log
 from jaxcell.results import Findings, ratio
 from jaxcell.workflows.slabs import Slab, SlabRegions, open_slabs
-from jaxcell.workflows.tables import name_of, positions_of
+from jaxcell.workflows.tables import context_of, marks_of, name_of
 
 MAX_BOXES = 200_000
 SHIFT_PIXELS = 3
@@ -78,7 +78,8 @@ def stereology(
         sample.counted["detections"] = slab.points, box_of(slab.points, sample.boxes)
         if markers is not None:
             own = slab.own(markers, is_points)
-            marked = as_rank(positions_of(own, marker_origin), slab.points.shape[1], name_of(own))
+            context = context_of([own, slab.source], slab.image.voxel_size, marker_origin)
+            marked = as_rank(marks_of(own, context).positions, slab.points.shape[1], name_of(own))
             distance = positive(max_distance, "--max-distance")
             scores[slab.name] = sample.score(marked, _away(slab, forbidden, shift), distance)
         samples.append(sample)
@@ -237,8 +238,7 @@ class _Sampling:
             raise InputError("--guard is 0 µm or more, and for whole sections: without --section.")
 
     def of(self, slab: Slab, regions: SlabRegions | None, rng: np.random.Generator) -> _Sample:
-        reach = np.floor(slab.points.max(axis=0, initial=0) + 1.5).astype(int)
-        shape = slab.image.shape or tuple(reach.tolist())
+        shape = slab.image.shape or reach_of(slab.points)
         if self.boxes is not None:
             path = Path(slab.own(self.boxes, is_points))
             boxes = list(read_boxes(path, len(shape), slab.image.shape))

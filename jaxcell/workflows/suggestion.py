@@ -15,13 +15,11 @@ from jaxcell.io.labelled import write_labelled
 from jaxcell.io.outputs import check_writable
 from jaxcell.io.places import is_path
 from jaxcell.io.regions import read_regions
+from jaxcell.points import NEAR_MISS
 from jaxcell.progress import log
 from jaxcell.suggestions import choose_crops
 from jaxcell.workflows.detection import detect
 from jaxcell.workflows.models import open_model
-
-# Candidates down to this share of the threshold count as doubtful.
-NEAR_MISS = 0.5
 
 
 def suggest(

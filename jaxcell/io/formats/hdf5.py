@@ -104,7 +104,9 @@ def _open_imaris(file: Any, level: int, path: Path) -> Source:
         return readers[t][c](box)
 
     source = stacked(like, "tc", (len(channels), len(channels[0])), read)
-    return replace(source, levels=len(levels))
+    factor = calibrated({"x": (1, unit)}).get("x", 1)
+    corner = {a: factor * float(_text(image, f"ExtMin{i}") or 0) for i, a in enumerate("xyz")}
+    return replace(source, levels=len(levels), corner=corner)
 
 
 def _open_bigdataviewer(file: Any, xml: Any, level: int, path: Path) -> Source:

@@ -1,0 +1,14 @@
+# docker build -t jaxcell .                                 for a CPU
+# docker build -t jaxcell --build-arg EXTRAS=all,cuda .     for an NVIDIA GPU
+# JAX's wheels bring CUDA's libraries, so one base image serves both.
+FROM python:3.12-slim
+
+ARG EXTRAS=all
+RUN --mount=target=/source pip install --no-cache-dir "/source[$EXTRAS]"
+
+# Any user may run it, so that results belong to whoever started the container.
+ENV HOME=/tmp
+USER 1000
+WORKDIR /data
+ENTRYPOINT ["jaxcell"]
+CMD ["--help"]

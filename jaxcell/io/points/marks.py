@@ -1,0 +1,117 @@
+"""What the readers and writers of points share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxcell.errors import InputError
+from jaxcell.geometry import Lengths, Shape, as_voxel_size, parse_lengths, reach_of
+from jaxcell.io.source import Source
+
+Columns = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a points file may not say itself: options, and the `image` that it was marked on.
+
+    `states_size` says that the voxel size was given for this very file, which is then in µm.
+    """
+
+    marker_origin: int | None = None
+    voxel_size: Any = None
+    unit: str | None = None
+    corner: Any = None
+    image: Callable[[], Source | None] = lambda: None
+    states_size: bool = False
+
+    def sizes(self, path: Path, ndim: int) -> np.ndarray:
+        """Of the voxels along the last `ndim` axes, for a file that is in µm."""
+        image = self.image() if self.voxel_size is None else None
+        if (size := image.voxel_size if image else self.voxel_size) is None:
+            raise InputError(f"{path} is in µm. Give the image's --voxel-size.")
+        lengths = parse_lengths(size)
+        return np.array(as_voxel_size(lengths[-ndim:], ndim, str(path)))
+
+    def planes(self, slices: np.ndarray) -> np.ndarray:
+        """ImageJ numbers the pages of a hyperstack from 1, each plane's channels in turn."""
+        image = self.image()
+        sizes = dict(zip(image.axes or "", image.shape, strict=False)) if image else {}
+        return (np.maximum(slices, 1) - 1) // sizes.get("c", 1)
+
+
+class Others(NamedTuple):
+    """A table's further columns. `read` gives those that it is asked for as numbers, or all."""
+
+    names: list[str]
+    read: Callable[..., Columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """`positions` are (z, y, x) or (y, x) in voxels, from the first voxel's centre.
+
+    `kinds` are the file's own classes, of which those `unwanted` are not cells. `times` count
+    from 0.
+    """
+
+    positions: np.ndarray
+    kinds: np.ndarray | None = None
+    unwanted: tuple[str, ...] = ()
+    times: np.ndarray | None = None
+    others: Others | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """Points on their way to a file, with what is known of their image."""
+
+    positions: np.ndarray
+    columns: Columns = field(default_factory=dict)
+    voxel_size: Lengths | None = None
+    shape: Shape | None = None
+    image_name: str = ""
+
+    @property
+    def zyx(self) -> np.ndarray:
+        """A 2D image is the plane z = 0."""
+        return np.pad(self.positions, [(0, 0), (3 - self.positions.shape[1], 0)])
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Along z, y and x. A 2D image is as thick as a pixel."""
+        if self.voxel_size is None:
+            raise InputError("This format is calibrated. Give the image's --voxel-size in µm.")
+        return np.array((self.voxel_size[0], *self.voxel_size)[-3:])
+
+    @property
+    def reach(self) -> Shape:
+        """The image's shape, or else the least that holds every point."""
+        return self.shape or reach_of(self.positions)
+
+
+def write_rows(path: Path, header: str, row: str, values: np.ndarray, footer: str = "") -> None:
+    """`row` has a % field for each column."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(header)
+        for start in range(0, len(values), 1 << 16):
+            part = values[start : start + (1 << 16)]
+            file.write(row * len(part) % tuple(part.ravel().tolist()))
+        file.write(footer)
+
+
+def centroid(ring: np.ndarray) -> tuple[np.ndarray, float]:
+    """Of a polygon, with its area.
+
+    >>> centroid(np.array([[0, 0], [0, 3], [6, 0]]))
+    (array([2., 1.]), 9.0)
+    """
+    own = ring - ring[0]
+    following = np.roll(own, -1, axis=0)
+    twice = own[:, 0] * following[:, 1] - own[:, 1] * following[:, 0]
+    if not twice.sum():
+        return ring.mean(axis=0), 0.0
+    return ring[0] + twice @ (own + following) / (3 * twice.sum()), float(abs(twice.sum()) / 2)

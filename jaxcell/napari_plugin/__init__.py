@@ -1,0 +1,1 @@
+"""jaxcell in napari. It calls only what `import jaxcell` offers."""

@@ -1,0 +1,90 @@
+"""`jaxcell convert`, for points."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxcell.errors import InputError
+from jaxcell.geometry import as_voxel_size, outside, parse_lengths, times
+from jaxcell.io.cells import read_record
+from jaxcell.io.folders import image_of
+from jaxcell.io.formats import TIFF_SUFFIXES, open_source
+from jaxcell.io.outputs import atomic, check_writable, digest
+from jaxcell.io.places import is_path, local_paths
+from jaxcell.io.points import Export, as_rank, is_points, read_marks, writer_for
+from jaxcell.progress import log
+from jaxcell.workflows.tables import context_of, marks_of, name_of, recorded_geometry
+
+UNITS = {"um": "um", "µm": "um", "μm": "um", "px": "px"}
+
+
+def convert_points(
+    source: Any,
+    target: Path,
+    *,
+    format: str | None,
+    image: Any,
+    voxel_size: Any,
+    unit: str | None,
+    corner: Any,
+    kind: str | None,
+    time: int | None,
+    marker_origin: int | None,
+) -> None:
+    write = writer_for(target, format)
+    if target.suffix.lower() in TIFF_SUFFIXES and is_path(source) and not is_points(Path(source)):
+        raise InputError(f"Cannot write {target}: images become a folder whose name ends in .zarr.")
+    check_writable(target, local_paths(source, image))
+    if unit is not None and unit.lower() not in UNITS:
+        raise InputError(f"--unit is um or px, not {unit}.")
+    context = context_of([source], voxel_size, marker_origin)
+    context = replace(context, unit=unit and UNITS[unit.lower()], corner=_corner(corner))
+    shape, size = recorded_geometry([source])
+    if image is not None:
+        opened = open_source(image)
+        shape, size = opened.space_shape, opened.voxel_size or size
+        context = replace(context, image=lambda: opened)
+    if voxel_size is not None:
+        context = replace(context, states_size=True)
+    if is_path(source):
+        marks = read_marks(Path(source), context, kind, time)
+    else:
+        marks = marks_of(source, context)
+    size, points = size if voxel_size is None else parse_lengths(voxel_size), marks.positions
+    ndim = points.shape[1] if len(points) or points.shape[1:] in ((2,), (3,)) else 3
+    if shape or (size and len(size) == 2):
+        ndim = len(shape or size)
+    points = as_rank(points, ndim, name_of(source))
+    if shape and (strays := outside(points, shape).sum()):
+        raise InputError(
+            f"{strays} of the {len(points)} points of {name_of(source)} lie outside its image of "
+            f"{times(shape)} voxels. Check --unit, --corner and --voxel-size."
+        )
+    size = size and as_voxel_size(size[-ndim:], ndim, name_of(source))
+    wants_columns = target.suffix.lower() in (".csv", ".parquet", ".precomputed")
+    columns = marks.others.read() if marks.others and wants_columns and not format else {}
+    with atomic(target) as scratch:
+        write(scratch, Export(points, columns, size, shape, _image_name(source, image)))
+        if target.exists() and (target.is_dir() or digest(target) != digest(scratch)):
+            raise InputError(f"{target} exists, and may hold corrections. Choose another name.")
+    log.info("%s: %d points", target, len(points))
+
+
+def _corner(corner: Any) -> list[float] | None:
+    try:
+        given = corner.split(",") if isinstance(corner, str) else corner
+        values = None if corner is None else np.array(given, float)
+    except ValueError:
+        values = np.empty(0)
+    if values is not None and not (values.shape in ((2,), (3,)) and np.isfinite(values).all()):
+        raise InputError(f"--corner is z,y,x or y,x in µm, not {corner}.")
+    return None if values is None else values.tolist()
+
+
+def _image_name(source: Any, image: Any) -> str:
+    """Cell Counter loads markers only over an image of the name that they give."""
+    if not is_path(image) and is_path(source):
+        image = read_record(Path(source)).get("input") or image_of(Path(source))
+    return Path(image).name if is_path(image) else ""

@@ -1,0 +1,248 @@
+"""`jaxcell report`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxcell.errors import InputError
+from jaxcell.figures import encoded
+from jaxcell.figures.cells import map_picture
+from jaxcell.io.animals import Sheet, read_counts
+from jaxcell.io.folders import images_in, is_folder, points_in
+from jaxcell.io.outputs import atomic, check_output
+from jaxcell.io.places import is_path, local_paths
+from jaxcell.io.tables import any_column
+from jaxcell.metrics import Scores, match_points
+from jaxcell.morphology.maps import bin_cells
+from jaxcell.points import NEAR_MISS
+from jaxcell.progress import Stopwatch, in_bytes, log
+from jaxcell.reporting.fields import data_uri
+from jaxcell.reporting.page import SIGNATURE, render
+from jaxcell.reporting.thresholds import histogram
+from jaxcell.workflows.evaluation import pairs_of
+from jaxcell.workflows.report_images import Marked, Shown
+from jaxcell.workflows.scoring import Scoring
+from jaxcell.workflows.tables import read_cells
+
+if TYPE_CHECKING:
+    from jaxcell.detection import Model
+
+FIELDS, IN_A_GALLERY, MAP_BINS, MAX_ROWS = 3, 24, 80, 3000
+# Name, title, the kinds of cells, and whether the highest scores come first.
+GALLERIES = (
+    ("surest", "The surest cells", ("found", "spurious"), True),
+    ("least-sure", "The least sure cells", ("found", "spurious"), False),
+    ("rejected", "Just rejected, in the fields shown", ("rejected",), True),
+    ("spurious", "Spurious: found, but not in the labels", ("spurious",), True),
+    ("missed", "Missed: in the labels, but not found", ("missed",), True),
+)
+COUNT_COLUMNS = (
+    *("acronym", "name", "cells", "volume_mm3", "area_mm2", "density_per_mm3", "density_per_mm2"),
+    *("cells_with_descendants", "density_per_mm3_with_descendants"),
+)
+
+
+def report(
+    cells: Any,
+    output: str | Path,
+    *,
+    image: Any = None,
+    model: "str | Path | Model | None" = None,
+    truth: Any = None,
+    max_distance: float | None = None,
+    counts: str | Path | None = None,
+    voxel_size: Any = None,
+    axes: str | None = None,
+    channel: int | None = None,
+    marker_origin: int | None = None,
+) -> Path:
+    """Write one HTML page about a run, which needs no other file and no network.
+
+    `cells` is a table, `Cells`, or a folder or dict of them. The `image` and the `model` are those
+    that the run recorded, unless they are given. `truth` adds the errors against labels, within
+    `max_distance` µm, and `counts` a result of `count`.
+    """
+    watch, output = Stopwatch(), Path(output)
+    inputs = local_paths(cells, image, truth, counts)
+    check_output(output, (".html", ".htm"), f'content="{SIGNATURE}"', inputs)
+    regions = counts and _counts_table(read_counts(Path(counts)))
+    every = _open(cells, image, voxel_size, marker_origin)
+    # Of a folder, the images with the most, a middling number and the fewest cells.
+    ranked = sorted(every.values(), key=lambda each: -len(each.cells))
+    shown = list(dict.fromkeys(ranked[i] for i in (0, len(ranked) // 2, -1)))
+    for each in shown:
+        each.open(axes=axes, channel=channel)
+    errors = None
+    if truth is not None:
+        distance = shown[0].diameter / 2 if max_distance is None else max_distance
+        scoring = Scoring(distance, voxel_size, None, None, marker_origin)
+        errors = {"within (µm)": distance} | _mark_errors(every, cells, truth, scoring).as_dict()
+
+    record, notes = shown[0].cells.record, []
+    pictured = [each for each in shown if each.volume]
+    if not pictured:
+        notes.append("The image is not recorded. Give --image to see the cells over it.")
+    for each in pictured:
+        each.read_fields(FIELDS // len(pictured))
+    network, is_known = _network(model, record, len(shown[0].cells.voxel_size), notes)
+    seen = sum(each.search_again(network) for each in pictured) if is_known else None
+    total = sum(len(each.cells) for each in ranked)
+    room = sum(each.extent.prod() for each in ranked) / 1000 ** len(shown[0].extent)
+    unit = "mm³" if len(shown[0].extent) == 3 else "mm²"
+    share = 1 / max(sum(len(each.fields) for each in pictured), 1)
+    curve = network and network.attachments.get("loss.png")
+    page = render(
+        title=Path(cells).absolute().name if is_path(cells) else "Cells",
+        facts={"cells": total, f"per {unit} of image": total / room if room else None}
+        | ({"F1": errors["f1"]} if errors else {}),
+        notes=notes,
+        data={
+            "fields": [stack for each in pictured for stack in each.stacks(share)],
+            "histogram": _histogram(ranked, pictured, seen),
+        },
+        maps=[(each.name, _density_map(each)) for each in shown if len(each.cells)],
+        galleries=[
+            {"id": name, "title": title, "cells": _gallery(pictured, kinds, highest)}
+            for name, title, kinds, highest in GALLERIES
+        ],
+        errors=errors,
+        images=[(each.name, len(each.cells)) for each in every.values()] * (len(every) > 1),
+        counts=regions,
+        training=curve and data_uri(curve),
+        settings=list(
+            _settings(record | ({"validation": network.card.validation} if network else {}))
+        ),
+    )
+    with atomic(output) as scratch:
+        scratch.write_bytes(page)
+    log.info("%s: %s, in %s", output, in_bytes(len(page)), watch)
+    return output
+
+
+def _open(cells: Any, image: Any, voxel_size: Any, marker_origin: int | None) -> dict[str, Shown]:
+    """By stem, or by "" for a single table."""
+    tables = points_in(Path(cells)) if is_folder(cells) else cells
+    if not isinstance(tables, Mapping):
+        tables, images = {"": cells}, {"": image}
+    elif not tables:
+        raise InputError(f"There are no tables of cells in {cells}. Check the path.")
+    else:
+        images = images_in(Path(image)) if is_path(image) else image or {}
+    opened = {}
+    for key, table in tables.items():
+        found = read_cells(table, voxel_size=voxel_size, marker_origin=marker_origin)
+        name = Path(table).name if is_path(table) else key or "Cells"
+        opened[key] = Shown(name, found, images.get(key), {"found": Marked.of(found)})
+    return opened
+
+
+def _mark_errors(every: dict[str, Shown], cells: Any, truth: Any, scoring: Scoring) -> Scores:
+    total = Scores()
+    for key, (_, labels) in pairs_of(cells, truth).items():
+        own, found = every[key], every[key].marked["found"]
+        comparison = scoring.compare((own.cells, labels))[0]
+        total += comparison.scores(scoring.distance)
+        if not len(comparison.found) + len(comparison.truth):
+            continue
+        pairs = match_points(comparison.found, comparison.truth, scoring.distance)
+        spurious, missed = comparison.counted.copy(), comparison.wanted.copy()
+        spurious[pairs[:, 0]] = missed[pairs[:, 1]] = False
+        own.labels = comparison.truth / own.cells.voxel_size
+        unknown = np.full(missed.sum(), np.nan)
+        own.marked = {"found": found.where(~spurious), "spurious": found.where(spurious)}
+        own.marked["missed"] = Marked(own.labels[missed], unknown, unknown)
+    return total
+
+
+def _network(
+    model: Any, record: dict[str, Any], ndim: int, notes: list[str]
+) -> "tuple[Model | None, bool]":
+    """The run's model, and whether the run can be repeated with it."""
+    if "detector" not in record and model is None:
+        return None, False
+    from jaxcell.workflows.models import open_model
+
+    recorded = record.get("model")
+    if model is None and recorded and recorded["path"] != "bundled":
+        if not (recorded["path"] and Path(recorded["path"], "card.json").exists()):
+            notes.append("The model was not found. Give --model to see what it just rejected.")
+            return None, False
+        model = recorded["path"]
+    network = open_model(model, ndim) if recorded or model is not None else None
+    if "detector" not in record:
+        return network, False
+    facts = ("steps", "seed")
+    theirs = recorded and [recorded[name] for name in facts]
+    if theirs != (network and [network.card.training[name] for name in facts]):
+        notes.append("The model is no longer that of the run, so what it rejected is not shown.")
+        return None, False
+    return network, True
+
+
+def _histogram(every: list[Shown], pictured: list[Shown], seen: int | None) -> Any:
+    scores = np.concatenate([each.cells.score for each in every])
+    scores = scores[np.isfinite(scores)]
+    # Without a model each image has a threshold of its own.
+    recorded = [each.cells.record.get("detector", {}).get("threshold") for each in every]
+    if not len(scores) and not any(recorded):
+        return None
+    threshold = min([*filter(None, recorded), *scores[[scores.argmin()] if len(scores) else []]])
+    if seen is None or not pictured:
+        return histogram(scores, float(threshold), scores[:0], 0, float(threshold))
+    rejected = np.concatenate([each.marked["rejected"].score for each in pictured])
+    weight = len(scores) / seen if seen else 1
+    return histogram(scores, float(threshold), rejected, weight, NEAR_MISS * float(threshold))
+
+
+def _gallery(pictured: list[Shown], kinds: tuple[str, ...], highest: bool) -> list[dict[str, Any]]:
+    picks = []
+    for each in pictured:
+        for marked in filter(None, map(each.marked.get, kinds)):
+            if kinds == ("missed",):
+                ranks = np.random.default_rng(0).random(len(marked.score))
+            else:
+                ranks = -marked.score if highest else marked.score
+            best = (i for i in np.argsort(ranks)[:IN_A_GALLERY] if not np.isnan(ranks[i]))
+            picks += [(ranks[i], each, marked.positions[i], marked.score[i]) for i in best]
+    picks.sort(key=lambda pick: pick[0])
+    return [each.thumbnail(point, score) for _, each, point, score in picks[:IN_A_GALLERY]]
+
+
+def _density_map(shown: Shown) -> str:
+    extent, cells = tuple(shown.extent.tolist()), shown.cells
+    # Bins that hold a few cells each, so that the map shows more than noise.
+    side = max(max(extent[-2:]) / MAP_BINS, np.sqrt(8 * np.prod(extent[-2:]) / len(cells)))
+    positions = (cells.positions + 0.5) * cells.voxel_size
+    bins = (*extent[:-2], *(length / np.ceil(length / side) for length in extent[-2:]))
+    return data_uri(encoded(map_picture(bin_cells(positions, extent, bins, "density"), None)))
+
+
+def _counts_table(sheet: Sheet) -> dict[str, Any]:
+    names = [name for name in COUNT_COLUMNS if any_column(sheet.header, [name]) is not None]
+    names = ["region_id", *names]
+    columns = [
+        sheet.words(i)
+        if name in ("region_id", "acronym", "name")
+        else sheet.numbers([i])[:, 0].tolist()
+        for name, i in zip(names, map(sheet.column, names), strict=True)
+    ]
+    rows = list(zip(*columns, strict=True))
+    more = [(f"and {len(rows) - MAX_ROWS} more",)] * (len(rows) > MAX_ROWS)
+    return {"columns": names, "rows": rows[:MAX_ROWS] + more}
+
+
+def _settings(record: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
+    """Files go by their names alone, because reports get passed on."""
+    for name, value in sorted(record.items(), key=lambda item: isinstance(item[1], Mapping)):
+        if isinstance(value, Mapping):
+            yield from _settings(value, f"{above}{name}: ")
+        elif isinstance(value, str) and name in ("input", "mask", "path", "labels"):
+            yield above + name, PureWindowsPath(value).name
+        elif value not in (None, "", [], ()) and name != "sha256":
+            parts = value if isinstance(value, list | tuple) else [value]
+            yield (
+                above + name,
+                ", ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in parts),
+            )
