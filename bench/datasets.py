@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tifffile
 
 
 class DataSet(NamedTuple):
@@ -33,9 +32,15 @@ SETS = {
 }
 
 
+def first_image(folder):
+    import tifffile
+
+    return tifffile.imread(min(p for p in folder.glob("*.tif") if "_labels" not in p.name))
+
+
 def _first_image(folder, megavoxels):
     """With the padding that mirrors it out to a volume half as deep as it is wide."""
-    image = tifffile.imread(min(p for p in folder.glob("*.tif") if "_labels" not in p.name))
+    image = first_image(folder)
     depth = math.ceil((megavoxels * 1e6 / 4) ** (1 / 3))
     shape = (depth, 2 * depth, 2 * depth)
     return image, [(0, max(0, want - have)) for want, have in zip(shape, image.shape, strict=True)]
@@ -62,6 +67,16 @@ def run(*words):
     return result.stdout, time.perf_counter() - start
 
 
+def measured(*words):
+    """A command's seconds and peak memory. A child's peak starts at its parent's size."""
+    launcher = (
+        "import resource, subprocess, sys, time; start = time.perf_counter(); "
+        "subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True); "
+        "print(time.perf_counter() - start, resource.getrusage(-1).ru_maxrss * 1024)"
+    )
+    return tuple(map(float, run(sys.executable, "-c", launcher, *words)[0].split()))
+
+
 def command(*args):
     return run(sys.executable, "-m", "jaxcell", *args)
 
@@ -75,12 +90,15 @@ def f1_of(name, folder, *options):
     return json.loads(scores)["f1"]
 
 
-def hardware():
+def processor():
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
-    device = " ".join(command("info")[0].splitlines()[0].split())
-    return f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}, {device}"
+    return f"{os.cpu_count()} cores of {names[0] if names else platform.processor()}"
+
+
+def hardware():
+    return f"{processor()}, {' '.join(command('info')[0].splitlines()[0].split())}"
 
 
 def verdict(value, target):

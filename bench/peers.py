@@ -57,7 +57,7 @@ def published_unet(volume, args):
     """The forward pass alone, in its faster memory layout."""
     import torch
 
-    tile = torch.from_numpy(volume[:64, :128, :128].copy())[None, None]
+    tile = torch.from_numpy(np.resize(volume, (64, 128, 128)))[None, None]
     seconds = []
     for layout in (torch.contiguous_format, torch.channels_last_3d):
         net, x = torch_unet().to(memory_format=layout), tile.to(memory_format=layout)
@@ -113,6 +113,7 @@ def blob_dog(volume, args):
     """scikit-image at the three scales of `--model none`, with a threshold that keeps few blobs."""
     from skimage.feature import blob_dog
 
+    volume = np.ascontiguousarray(volume[:128, :256, :256])
     sigma = args.diameter / 2 / np.sqrt(3) / np.array(args.voxel_size)
     options = {"min_sigma": sigma / 1.4, "max_sigma": sigma * 1.41, "sigma_ratio": 1.4}
     return volume.size / best_seconds(lambda: blob_dog(volume, threshold=0.2, **options), 2)
@@ -142,7 +143,10 @@ def stardist_2d(image, args):
     from stardist.models import Config2D, StarDist2D
 
     with tempfile.TemporaryDirectory() as folder:
-        model = StarDist2D(Config2D(n_channel_in=3, grid=(2, 2)), name="peer", basedir=folder)
+        image = image.reshape(*image.shape[:2], -1)
+        model = StarDist2D(
+            Config2D(n_channel_in=image.shape[2], grid=(2, 2)), name="peer", basedir=folder
+        )
         tile = image[:1024, :1024]
         seconds = best_seconds(lambda: model.predict_instances(tile, prob_thresh=0.999), 4)
     return tile[..., 0].size / seconds

@@ -5,13 +5,12 @@ Each figure is that of a whole process under `--memory 2GB`. It needs 15 GB of d
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+import datasets
 import numpy as np
 import tifffile
 from datasets import SETS, hardware, mirrored_planes
@@ -23,13 +22,7 @@ MANY_CELLS = 10_000_000
 
 
 def measured(*words):
-    """Seconds and peak memory."""
-    words = [sys.executable, "-m", "jaxcell", *map(str, words), "--memory=2GB"]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(words, stderr=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit(f"Failed: {' '.join(words)}")
-    return time.perf_counter() - start, 1024 * usage.ru_maxrss
+    return datasets.measured(sys.executable, "-m", "jaxcell", *words, "--memory=2GB")
 
 
 def detect(image, table, *options):

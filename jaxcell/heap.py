@@ -1,6 +1,7 @@
 """Tune the C library's allocator, in a process that is all ours."""
 
 import ctypes
+import mmap
 import os
 import platform
 import threading
@@ -10,6 +11,7 @@ from importlib.util import find_spec
 SECONDS_BETWEEN_LOOKS = 0.01
 # More than the process can touch between two looks.
 HEADROOM_BYTES = 100_000_000
+MAX_HUGE_BYTES = 8 << 30
 # Set once large buffers no longer cost fresh pages.
 keeps_freed_memory = threading.Event()
 
@@ -25,6 +27,16 @@ def keep_freed_memory() -> None:
         keeps_freed_memory.set()
 
 
+def use_huge_pages(size: int) -> None:
+    """Ask for them where the heap will grow, as NumPy does for its arrays. Nothing is touched."""
+    if keeps_freed_memory.is_set():
+        libc, length = ctypes.CDLL(None), ctypes.c_size_t(min(size, MAX_HUGE_BYTES))
+        libc.valloc.restype = ctypes.c_void_p
+        if start := libc.valloc(length):
+            libc.madvise(ctypes.c_void_p(start), length, mmap.MADV_HUGEPAGE)
+            libc.free(ctypes.c_void_p(start))
+
+
 def return_freed_memory_near(limit: int) -> None:
     """Kept memory fragments, so that a block's buffer now and then lands on new pages."""
     import psutil
@@ -32,9 +44,9 @@ def return_freed_memory_near(limit: int) -> None:
     def watch() -> None:
         process, libc = psutil.Process(), ctypes.CDLL(None)
         while True:
-            time.sleep(SECONDS_BETWEEN_LOOKS)
-            if process.memory_info().rss > limit - HEADROOM_BYTES:
+            if (room := limit - process.memory_info().rss) < HEADROOM_BYTES:
                 libc.malloc_trim(0)
+            time.sleep(SECONDS_BETWEEN_LOOKS * max(1, room / HEADROOM_BYTES))
 
     if platform.libc_ver()[0] == "glibc":
         threading.Thread(target=watch, daemon=True).start()

@@ -8,9 +8,9 @@ from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from jaxcell.config import Normalisation
+from jaxcell.filters import box_filter, differences
 from jaxcell.geometry import Lengths, Shape
 
 # A patch holds a blob if it rises this many standard deviations of the noise.
@@ -57,8 +57,10 @@ def estimate_levels(tiles: Iterable[np.ndarray], cell: Lengths) -> Levels:
     changes nothing.
     """
     patch = tuple(max(2, round(PATCH_IN_CELLS * width)) for width in cell)
+    tiles = list(tiles)
     with ThreadPoolExecutor(MAX_THREADS) as pool:
-        per_patch = np.concatenate(list(pool.map(partial(_patch_levels, patch=patch), tiles)), 1)
+        each = (pool.map if len(tiles) > 1 else map)(partial(_patch_levels, patch=patch), tiles)
+        per_patch = np.concatenate(list(each), 1)
     background, noise, grain, contrast = per_patch
     # Below this, differences are rounding and not noise.
     least = float(max(1e-4 * contrast.max(), 1e-5 * np.abs(background).max(), 1e-20))
@@ -83,35 +85,39 @@ def estimate_levels(tiles: Iterable[np.ndarray], cell: Lengths) -> Levels:
     return Levels(float(np.median(background[chosen])), level, coarse, height)
 
 
-def _smoothing(patch: Shape) -> list[int]:
-    return [max(1, n // 5) for n in patch]
+def _smoothing(patch: Shape) -> Shape:
+    return tuple(max(1, n // 5) for n in patch)
 
 
 def _patch_levels(tile: np.ndarray, patch: Shape) -> np.ndarray:
     """The `Levels` of each patch of a tile, as rows."""
-    smooth = ndimage.uniform_filter(tile, _smoothing(patch))
+    smooth = box_filter(np.add, tile, _smoothing(patch)) / math.prod(_smoothing(patch))
     # An opening keeps steps and slopes, so tissue edges have no contrast.
-    floor = ndimage.grey_opening(smooth, patch)
+    floor = box_filter(np.maximum, box_filter(np.minimum, smooth, patch), patch, late=True)
+
+    starts = [
+        np.linspace(0, length, max(1, length // size), endpoint=False).astype(int)
+        for length, size in zip(tile.shape, patch, strict=True)
+    ]
+    sides = (np.diff(own, append=length) for own, length in zip(starts, tile.shape, strict=True))
+    count = np.ravel(math.prod(np.ix_(*sides))).astype(np.float32)
 
     def per_patch(values: np.ndarray, operation: np.ufunc) -> np.ndarray:
-        for axis, (length, size) in enumerate(zip(tile.shape, patch, strict=True)):
-            starts = np.linspace(0, length, max(1, length // size), endpoint=False).astype(int)
-            values = operation.reduceat(values, starts, axis)
+        # Along the first axis, whole slices are many times faster than `reduceat`.
+        values = np.stack([operation.reduce(part) for part in np.split(values, starts[0][1:])])
+        for axis in range(1, tile.ndim):
+            values = operation.reduceat(values, starts[axis], axis)
         return values.ravel()
 
-    def deviation(pattern: list[int], widths: Iterable[int]) -> np.ndarray:
-        """From a filter along every axis that passes white noise at a gain of 1."""
+    def deviation(order: int, widths: Iterable[int]) -> np.ndarray:
+        """From differences along every axis."""
         detail = tile
         for axis, width in enumerate(widths):
-            taps = np.repeat(pattern, width)
-            if len(taps) <= tile.shape[axis]:
-                detail = ndimage.correlate1d(
-                    detail, taps / np.linalg.norm(taps), axis, mode="mirror"
-                )
+            if (order + 1) * width <= tile.shape[axis]:
+                detail = differences(detail, axis, order, width)
         return per_patch(np.abs(detail), np.add) / count * np.sqrt(np.pi / 2)
 
-    count = per_patch(np.ones_like(tile), np.add)
-    noise = deviation([1, -1], [1] * tile.ndim)
-    grain = deviation([1, -2, 1], [max(1, round(n / 7)) for n in patch])
+    noise = deviation(1, [1] * tile.ndim)
+    grain = deviation(2, [max(1, round(n / 7)) for n in patch])
     contrast = per_patch(smooth - floor, np.maximum)
     return np.stack([per_patch(floor, np.add) / count, noise, grain, contrast])

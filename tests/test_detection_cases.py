@@ -3,6 +3,8 @@
 import itertools
 import logging
 import math
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -13,6 +15,7 @@ from scipy import ndimage
 
 import jaxcell
 from jaxcell.detection import find_cells
+from jaxcell.detection.steps import list_peaks
 from jaxcell.phantoms import make_phantom, scatter_cells
 
 SHAPE = {2: (320, 384), 3: (48, 128, 144)}
@@ -194,3 +197,35 @@ def test_the_volume_is_never_read_whole(models, monkeypatch):
 
     find_cells(replace(plane, read=read), models[2])
     assert max(largest) < math.prod(plane.shape) / 10
+
+
+def test_a_folder_of_mixed_shapes_shares_compilations_and_keeps_its_cells(tmp_path, ndim):
+    rng, size, images = np.random.default_rng(0), VOXEL_SIZE[ndim], {}
+    for i in range(12):
+        shape = rng.integers([9, 30, 30][-ndim:], [30, 150, 150][-ndim:])
+        images[str(i)] = make_phantom(tuple(shape), size, DIAMETER, 8, seed=i)[0]
+        jaxcell.write_labelled(tmp_path / f"{i}.tif", images[str(i)], size, np.empty((0, ndim)))
+    before = list_peaks._cache_size()
+    found = jaxcell.detect(tmp_path, diameter=DIAMETER, dark=False)
+    assert list(found) == sorted(images) and list_peaks._cache_size() - before <= 3
+    for name in "0", "7":
+        assert farthest(found[name].positions, detect(images[name], None).positions) < 0.01
+
+
+def test_an_array_needs_only_what_jaxs_own_images_bring():
+    absent = [
+        "filelock",
+        "hyperopt",
+        "jinja2",
+        "matplotlib",
+        "pyarrow",
+        "roifile",
+        "skimage",
+        "tifffile",
+        "typer",
+    ]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); import jaxcell, numpy; "
+        "import jaxcell.training.fit; jaxcell.detect(numpy.eye(40), voxel_size=1, diameter=15)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

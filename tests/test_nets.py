@@ -102,7 +102,8 @@ def test_padding_outside_the_image_changes_nothing(network):
 
 @pytest.mark.parametrize("network", [NETWORKS["compact-3d"], nets.PublishedUNet(3, 2)])
 def test_streaming_planes_changes_nothing(monkeypatch, network):
-    image = normal(12, 16, 20)
+    image = normal(44, 16, 20)
     at_once = predictor(network)(image)
     monkeypatch.setattr(convolution, "STREAMED_ABOVE", 0)
+    monkeypatch.setattr(nets.flows, "STREAMED_ABOVE", 0)
     np.testing.assert_allclose(predictor(network)(image), at_once, atol=1e-5)

@@ -28,7 +28,7 @@ def test_dog_agrees_with_scipy(shape):
     np.testing.assert_allclose(ours, scipy_dog(image, sigmas), atol=1e-6)
 
 
-@pytest.mark.parametrize("blur", [scale_space.blur_by_products, scale_space.blur_by_shifts])
+@pytest.mark.parametrize("blur", [scale_space.blur, scale_space.blur_by_shifts])
 @pytest.mark.parametrize("extent", [(2, 13, 17), (9, 20)])
 def test_each_devices_way_to_blur_agrees_with_scipy(blur, extent):
     image = np.random.default_rng(0).normal(size=(6, 16, 20)[-len(extent) :]).astype("f4")

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 Task = TypeVar("Task")
@@ -28,6 +29,10 @@ def run_blocks(
     threads: Threads = DEFAULT_THREADS,
 ) -> Iterator[Result]:
     """Yield `compute(block, read(block))` in order."""
+    blocks = iter(blocks)
+    if len(first := list(islice(blocks, 2))) == 1:  # starting threads would take longer
+        yield compute(first[0], read(first[0]))
+        return
     readers, computers = map(ThreadPoolExecutor, threads)
     pending: deque[Future[Result]] = deque()
 
@@ -35,7 +40,7 @@ def run_blocks(
         return compute(block, data.result())
 
     try:
-        for block in blocks:
+        for block in chain(first, blocks):
             pending.append(computers.submit(finish, block, readers.submit(read, block)))
             if len(pending) >= sum(threads):
                 yield pending.popleft().result()

@@ -3,6 +3,7 @@
 import bisect
 import math
 import os
+import threading
 import time
 import zlib
 from collections.abc import Iterator
@@ -50,7 +51,7 @@ class Journal:
     """An entry that a kill or a full disk cuts short fails its checksum, and so never counts."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.synced = path, time.monotonic()
+        self.path, self.synced, self.lock = path, time.monotonic(), threading.Lock()
         with writing(path):
             path.touch(exist_ok=False)
 
@@ -59,7 +60,8 @@ class Journal:
         ends = (0, *box.start)[-3:], (1, *box.stop)[-3:]
         header = np.array((0, part, *ends, result.top, *rows.shape, len(result.raster)), HEADER)
         body = header.tobytes()[4:] + rows.tobytes() + result.raster
-        with writing(self.path), self.path.open("r+b") as file:  # fails if it has been deleted
+        # Opened so that it fails if the file has been deleted.
+        with self.lock, writing(self.path), self.path.open("r+b") as file:
             file.seek(0, os.SEEK_END)
             file.write(zlib.crc32(body).to_bytes(4, "little") + body)
             if time.monotonic() > self.synced + SECONDS_BETWEEN_SYNCS:

@@ -53,18 +53,20 @@ class Layout:
         region: Box | None = None,
         chunks: Shape | None = None,
         at_once: int = 1,
+        spare_planes: float = 0,
     ) -> "Layout":
         """The layout with about the least work, with windows of at most `max_voxels`.
 
         Where the halo leaves no such window, the smallest workable one is taken. Where storage
         has `chunks`, windows that cut through fewer of them count as less work. So do
-        those that leave none of the `at_once` threads idle at the end.
+        those that leave none of the `at_once` threads idle at the end. A window takes the room of
+        so many `spare_planes` more along its first axis.
         """
         # Blocks lie a window less two halos apart, so twice the halo must be a multiple.
         halo = round_up(halo, [m if m % 2 else m // 2 for m in multiple])
         region = region or Box.whole(shape)
         lengths = _seen(shape, region, halo, multiple).shape
-        if math.prod(lengths) <= max_voxels:
+        if (lengths[0] + spare_planes) * math.prod(lengths[1:]) <= max_voxels:
             return cls(shape, region, lengths, halo, multiple)
         sizes, counts = zip(*map(_windows, lengths, halo, multiple), strict=True)
         touched = [
@@ -75,18 +77,25 @@ class Layout:
         # Chunks much wider than a window are kept for the next, so only a few times over counts.
         decoded = np.minimum(math.prod(np.ix_(*touched)), 3 * volume)
         work = np.ceil(blocks / at_once) * (volume + DECODING_WEIGHT * decoded)
-        cost = np.where(volume <= max(max_voxels, np.min(volume)), work, np.inf)
+        room = math.prod(np.ix_(sizes[0] + spare_planes, *sizes[1:]))
+        cost = np.where(room <= max(max_voxels, np.min(room)), work, np.inf)
         best = np.unravel_index(np.argmin(cost), cost.shape)
         window = tuple(int(along[i]) for along, i in zip(sizes, best, strict=True))
         slabs = np.array([along[i] for along, i in zip(touched, best, strict=True)]) / lengths
         return cls(shape, region, window, halo, multiple, int(np.argmin(slabs)))
 
-    def shared(self, max_voxels: float) -> "Layout":
+    def shared(self) -> "Layout":
         """A single window grows by up to a quarter, so that like shapes share a compilation."""
         common = round_up(self.window, [1 << max(0, n.bit_length() - 3) for n in self.window])
         common = round_up(common, self.multiple)
-        fits = len(self) == 1 and math.prod(common) <= max_voxels
-        return replace(self, window=common) if fits else self
+        return replace(self, window=common) if len(self) == 1 else self
+
+    def work_with(self, windows: np.ndarray, overhead: float) -> np.ndarray:
+        """With each of these windows: the voxels computed, and an `overhead` for each block."""
+        lengths = np.array(_seen(self.shape, self.region, self.halo, self.multiple).shape)
+        own = windows - 2 * np.array(self.halo)
+        more = np.where(own > 0, np.ceil((lengths - windows) / np.maximum(own, 1)), np.inf)
+        return np.where(lengths > windows, 1 + more, 1).prod(1) * (windows.prod(1) + overhead)
 
     @cached_property
     def _spans(self) -> list[list[Shape]]:

@@ -8,12 +8,10 @@ import tempfile
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from jaxcell.blockwise.journal import Journal, Result, Results
 from jaxcell.blockwise.shards import Shard
@@ -64,13 +62,13 @@ class RunRecord:
                 folder.mkdir(parents=True, exist_ok=True)
                 try:
                     name = f"shard-{shard.number}-of-{shard.total}.lock"
-                    held.enter_context(FileLock(folder / name, timeout=0))
-                except Timeout:
+                    held.enter_context(_lock(folder / name, timeout=0))
+                except TimeoutError:
                     what = f"shard {shard} of " * (shard.total > 1)
                     raise InputError(
                         f"Another process is working on {what}{folder}. Wait for it, or stop it."
                     ) from None
-                with FileLock(folder / "run.lock"):
+                with _lock(folder / "run.lock"):
                     _check_identity(folder, identity)
                     record = cls(folder)
             try:
@@ -86,7 +84,7 @@ class RunRecord:
 
     def _drop_if_empty(self) -> None:
         """A run that has finished nothing leaves nothing behind."""
-        with suppress(OSError), FileLock(self.folder / "run.lock"):
+        with suppress(OSError), _lock(self.folder / "run.lock"):
             is_alone = _journals(self.folder) == [self.journal.path]
             if is_alone and not (self.holds_work or self.journal.path.stat().st_size):
                 self.end()
@@ -99,12 +97,13 @@ class RunRecord:
 
     def settle(self, name: str, decide: Callable[[], Any]) -> Any:
         """A JSON value that is decided once, so that every process of the run has the same."""
-        if not self.is_shared:
-            if name not in self.settled:
-                self.settled[name] = decide()
-            return self.settled[name]
+        if name not in self.settled:
+            self.settled[name] = self._agreed(name, decide) if self.is_shared else decide()
+        return self.settled[name]
+
+    def _agreed(self, name: str, decide: Callable[[], Any]) -> Any:
         path = self.folder / f"{name}.settled"
-        with FileLock(path.with_suffix(".lock")):
+        with _lock(path.with_suffix(".lock")):
             if not path.exists():
                 write_json(path, decide())
             return json.loads(path.read_bytes())
@@ -129,12 +128,18 @@ class RunRecord:
     @contextmanager
     def finishing(self) -> Iterator[bool]:
         """One process at a time. Gives false if another has ended the run meanwhile."""
-        with FileLock(self.folder / "run.lock"):
+        with _lock(self.folder / "run.lock") if self.is_shared else nullcontext():
             yield not self.is_shared or (self.folder / IDENTITY).exists()
 
     def end(self) -> None:
         """What is left without its identity counts as rubbish, so a kill here does no harm."""
         (self.folder / IDENTITY).unlink(missing_ok=True)
+
+
+def _lock(path: Path, timeout: float = -1) -> Any:
+    from filelock import FileLock
+
+    return FileLock(path, timeout)
 
 
 def _journals(folder: Path) -> list[Path]:

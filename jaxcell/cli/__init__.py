@@ -1,5 +1,6 @@
 """The `jaxcell` command. Each subcommand calls the public function of the same name."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -38,7 +39,11 @@ def before_any_command(
 
 def run() -> None:
     """The entry point of a process that is all ours."""
-    sys.exit(main(owns_process=True))
+    # Imports make many objects and no garbage. Looking through them is a fifth of a short run.
+    gc.set_threshold(200_000)
+    status = main(owns_process=True)
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(args: list[str] | None = None, owns_process: bool = False) -> int:

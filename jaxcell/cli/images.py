@@ -105,7 +105,8 @@ def _search(function: str, context: typer.Context, dry_run: bool, **options: Any
         heap.keep_freed_memory()
         from jaxcell.blockwise import Budget
 
-        heap.return_freed_memory_near(Budget.of(options["memory"]).memory)
+        heap.use_huge_pages(memory := Budget.of(options["memory"]).memory)
+        heap.return_freed_memory_near(memory)
     if dry_run:
         own = ("labels", "outlines", "growth")
         show(jaxcell.dry_run(**{k: v for k, v in options.items() if k not in own}), as_json=False)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import jax
@@ -19,6 +20,7 @@ from jaxcell.geometry import Box, Grid, Shape, round_up
 from jaxcell.io import Volume
 from jaxcell.io.cache import Caching
 from jaxcell.morphology.centres import components_reach, min_max_reach
+from jaxcell.nets import CompactUNet, Network
 from jaxcell.peaks import gaussian_sigmas
 from jaxcell.peaks.profiles import ray_reach
 from jaxcell.peaks.scale_space import gaussian_reach
@@ -27,15 +29,19 @@ from jaxcell.peaks.scale_space import gaussian_reach
 RUNTIME_BYTES, BYTES_PER_CORE = 710_000_000, 20_000_000
 ACCELERATOR_RUNTIME_BYTES = 2_500_000_000
 # Working memory for each step of the grid: the two maps, and after the network the DoG's buffers.
-MAP_BYTES, DETECTOR_BYTES = 8, 24
+MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES = 8, 24, 10
 # An accelerator takes each layer whole, where a CPU streams planes through it.
 ACCELERATOR_COPIES = 3
 # Larger blocks are no faster. A 2D block goes through each layer whole, so that a large one only
 # pays where its buffers are used again.
-MAX_CPU_BLOCK_BYTES = 900_000_000
+MAX_CPU_BLOCK_BYTES = 1_200_000_000
 MAX_CPU_2D_STEPS, MAX_KEPT_2D_STEPS = 640**2, 2000**2
 MAX_ACCELERATOR_STEPS = {2: 2048**2, 3: 1 << 26}
 MAX_CPU_BLOCKS_AT_ONCE = 16
+# Large blocks spend less on halos, but their memory takes time to get, which a short run feels.
+# These are a core's nanoseconds for a step, by rank or with no network, and for a new byte.
+NETWORK_NS, DETECTOR_NS, FRESH_BYTE_NS = {2: 65, 3: 170}, 30, 0.8
+BLOCK_SHARES, SMALL_BLOCK_STEPS = (1, 0.6, 0.35, 0.2, 0.1), 1 << 21
 CACHE_SHARE = 0.2
 # Up to this many blocks, smaller ones are tried for a closer fit to a mask.
 MAX_BLOCKS_TO_FIT = 2000
@@ -91,11 +97,15 @@ class Plan:
 
 
 class Needs(NamedTuple):
-    """Of what draws the map and finds its centres: alignment, context, and bytes for a step."""
+    """Of what draws the map and finds its centres: alignment, context, and bytes for a step.
+
+    `plane_bytes` come on top, for each step of one plane.
+    """
 
     multiple: Shape
     reach: Shape
     working_bytes: float
+    plane_bytes: float = 0
 
     @classmethod
     def of(cls, card: Card | None, grid: Grid, min_max: bool = False) -> "Needs":
@@ -105,7 +115,7 @@ class Needs(NamedTuple):
             return cls((1,) * grid.ndim, (0,) * grid.ndim, 0)
         network = card.network
         if not (components := card.on(grid).components):
-            return cls(network.multiple, network.reach, network.working_bytes)
+            return cls(network.multiple, network.reach, network.working_bytes, plane_bytes(network))
         mask = card.mask_network or network
         reach = np.maximum(network.reach, mask.reach) + components_reach(
             grid, components.min_radius
@@ -114,7 +124,12 @@ class Needs(NamedTuple):
             round_up(np.lcm(network.multiple, mask.multiple), 1),
             round_up(reach, 1),
             max(network.working_bytes, mask.working_bytes, 2 * DETECTOR_BYTES),
+            max(map(plane_bytes, (network, mask))),
         )
+
+
+def plane_bytes(network: Network | None) -> float:
+    return network.plane_bytes if isinstance(network, CompactUNet) else 0
 
 
 @dataclass(frozen=True)
@@ -132,7 +147,17 @@ class _Work:
 
     @property
     def computing_bytes(self) -> float:
-        return self.voxel_bytes + MAP_BYTES + max(DETECTOR_BYTES, self.needs.working_bytes)
+        streams = self.grid.ndim == 3 and jax.default_backend() == "cpu"
+        detector = STREAMED_DETECTOR_BYTES if streams else DETECTOR_BYTES
+        return self.voxel_bytes + MAP_BYTES + max(detector, self.needs.working_bytes)
+
+    @property
+    def spare_planes(self) -> float:
+        return self.needs.plane_bytes / self.computing_bytes
+
+    def room_of(self, layout: Layout) -> float:
+        """In steps."""
+        return (layout.window[0] + self.spare_planes) * math.prod(layout.window[1:])
 
     def most_steps(self, machine: Machine, threads: Threads) -> float:
         if machine.device_memory is None:
@@ -148,9 +173,12 @@ class _Work:
     ) -> Layout:
         halo = halo_of(self.grid, self.needs, self.widest)
         shape, multiple = self.grid.covering(self.volume.shape), self.needs.multiple
-        return Layout.plan(shape, halo, multiple, int(steps), region, chunks, at_once).shared(steps)
+        spare = self.spare_planes
+        layout = Layout.plan(shape, halo, multiple, int(steps), region, chunks, at_once, spare)
+        return shared if self.room_of(shared := layout.shared()) <= steps else layout
 
 
+@lru_cache(maxsize=64)
 def halo_of(grid: Grid, needs: Needs, widest: DetectorConfig) -> Shape:
     # One step for the maximum filter, and one for the margin that `Scan.peaks` adds.
     halo = np.add(gaussian_reach(gaussian_sigmas(widest.radii, grid.spacing)), 2)
@@ -191,7 +219,7 @@ def plan_search(
         )
 
     fixed = machine.runtime + decoding_bytes(volume)
-    least = math.prod(work.layout(1, region).window)
+    least = work.room_of(work.layout(1, region))
     budget.require(fixed + least * step_bytes(Threads(1, 1)), volume.name)
     room = (budget.memory - fixed) * (1 - CACHE_SHARE if chunks else 1)
 
@@ -200,17 +228,33 @@ def plan_search(
         steps = min(room / step_bytes(threads), work.most_steps(machine, threads), max_steps)
         if room / step_bytes(threads) < least and options:
             break
-        options.append((work.layout(steps, region, chunks, threads.computing), threads, speed))
+        for share in (1,) if machine.device_memory else BLOCK_SHARES:
+            layout = work.layout(share * steps, region, chunks, threads.computing)
+            options.append((layout, threads, speed))
+            if math.prod(layout.window) < SMALL_BLOCK_STEPS:
+                break
 
-    layout, threads, _ = min(options, key=lambda o: len(o[0]) * math.prod(o[0].window) / o[2])
+    def nanoseconds(layout: Layout, threads: Threads, speed: float) -> float:
+        per_step = NETWORK_NS[frame.grid.ndim] if any(needs.reach) else DETECTOR_NS
+        computing = len(layout) * math.prod(layout.window) * per_step / speed
+        if machine.device_memory:
+            return computing
+        slab = layout.window[layout.outer] / layout.shape[layout.outer] * math.prod(layout.shape)
+        touched = (
+            work.room_of(layout) * step_bytes(threads) + bool(chunks) * slab * work.voxel_bytes
+        )
+        busy = min(1, (len(layout) + 0.5) / threads.computing)
+        return computing / busy + FRESH_BYTE_NS * min(touched, budget.memory)
+
+    layout, threads, _ = min(options, key=lambda option: nanoseconds(*option))
     if is_wanted and len(layout) <= MAX_BLOCKS_TO_FIT:
-        smaller = (work.layout(math.prod(layout.window) / n, region, chunks) for n in (2, 4, 8))
+        smaller = (work.layout(work.room_of(layout) / n, region, chunks) for n in (2, 4, 8))
         layout = min(
             [layout, *smaller],
             key=lambda each: math.prod(each.window) * sum(is_wanted(b.write) for b in each),
         )
     at_once = Threads(*(min(n, len(layout)) for n in threads))
-    peak = machine.runtime + int(math.prod(layout.window) * step_bytes(at_once))
+    peak = machine.runtime + int(work.room_of(layout) * step_bytes(at_once))
     window = frame.unturned(Box.whole(round_up(layout.window * frame.voxels_per_step, 1))).shape
     # The sample is read first, and its planes are kept for their turn.
     ahead = SLABS * math.ceil(tile_shape(frame.grid)[0] * frame.voxels_per_step[0])

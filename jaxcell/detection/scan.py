@@ -99,26 +99,39 @@ class Scan:
         # Nothing is found where the image is constant, so that constant blocks can be skipped.
         return found.select(np.flatnonzero(radius)), top
 
+    def compile_peaks(self, detector: DetectorConfig) -> None:
+        """Ahead of its turn, so that it can go on beside the network's compiling."""
+        if not self.by_components:
+            device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+            like: Any = jax.ShapeDtypeStruct(self.layout.window, np.float32, sharding=device)
+            block = self.layout[0]
+            arguments, settings = self._listing(
+                Maps(like, like), self._extent(block), block.read, detector
+            )
+            list_peaks.lower(*arguments, **settings).compile()
+
+    def _gain(self, detector: DetectorConfig) -> float:
+        return 1.0 if self.min_max else detector.gain(self.grid.ndim)
+
+    def _listing(
+        self, maps: Maps, extent: np.ndarray, box: Box, detector: DetectorConfig
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        radii = np.pad(detector.radii, (0, self.scales - detector.scales), "edge")
+        taps = gaussian_taps(gaussian_sigmas(radii, self.grid.spacing), self.reach)
+        ends, least = (
+            np.array([box.start, box.stop], np.int32),
+            detector.threshold * self._gain(detector),
+        )
+        settings = {"grid": self.grid, "capacity": self.capacity, "min_max": self.min_max}
+        return (maps, extent, ends, taps, detector.scales, float(least)), settings
+
     def _maxima(
         self, maps: Maps, extent: np.ndarray, box: Box, detector: DetectorConfig
     ) -> tuple[np.ndarray, np.ndarray, Any, float]:
-        radii = np.pad(detector.radii, (0, self.scales - detector.scales), "edge")
-        taps = gaussian_taps(gaussian_sigmas(radii, self.grid.spacing), self.reach)
-        gain = 1.0 if self.min_max else detector.gain(self.grid.ndim)
+        gain = self._gain(detector)
         while True:
-            maxima, profiles, top = jax.device_get(
-                list_peaks(
-                    maps,
-                    extent,
-                    np.array([box.start, box.stop], np.int32),
-                    taps,
-                    detector.scales,
-                    float(detector.threshold * gain),
-                    grid=self.grid,
-                    capacity=self.capacity,
-                    min_max=self.min_max,
-                )
-            )
+            arguments, settings = self._listing(maps, extent, box, detector)
+            maxima, profiles, top = jax.device_get(list_peaks(*arguments, **settings))
             if maxima.found <= len(maxima.values):
                 break
             self.capacity = max(self.capacity, _room_for(1.5 * maxima.found))

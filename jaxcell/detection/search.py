@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -163,6 +164,8 @@ class Search:
         if cluster:
             results = cluster.map(step, left, threads.computing)
         else:
+            if len(left) and not self.part:
+                Thread(target=step.scan.compile_peaks, args=[step.detector]).start()
             results = run_blocks(map(layout.__getitem__, left), step.read, step.compute, threads)
         voxels = self.frame.voxels_under(self.own).size / len(layout)
         progress = BlockProgress("Detecting", len(left), voxels)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcell.compiling import quick_jit
 from jaxcell.geometry import Grid
 from jaxcell.intensity import bin_voxels
 from jaxcell.morphology.centres import min_max_response
@@ -32,7 +33,7 @@ class Maps(NamedTuple):
     mask: Array | None = None
 
 
-@partial(jax.jit, static_argnames=("grid", "network"))
+@partial(quick_jit, static_argnames=("grid", "network"))
 def draw_maps(
     voxels: Array,
     extent: Array,
@@ -65,7 +66,7 @@ def _asinh(x: Array) -> Array:
     return jnp.sign(x) * jnp.log(size + jnp.sqrt(size * size + 1))
 
 
-@partial(jax.jit, static_argnames=("grid", "capacity", "min_max"))
+@partial(quick_jit, static_argnames=("grid", "capacity", "min_max"))
 def list_peaks(
     maps: Maps,
     extent: Array,

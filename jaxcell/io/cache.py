@@ -20,6 +20,7 @@ from jaxcell.io.images import Volume
 
 # Smaller chunks are taken in groups, so that Python's work for each does not count.
 MIN_UNIT_VOXELS = 1 << 19
+ALIGNMENT = 64
 PASS_VOXELS = 1 << 21
 DEFAULT_BYTES = 256 << 20
 
@@ -95,7 +96,7 @@ class ChunkCache:
         return ChunkCache, (self.volume, self.caching)
 
     def __call__(self, box: Box) -> np.ndarray:
-        values = np.empty(box.shape, self.volume.dtype)
+        values = _aligned(box.shape, self.volume.dtype)
         corners = box.corners(self.unit)
         decoders = 1 if self.volume.sequential else self.caching.decoders
         with self.lock, ThreadPoolExecutor(decoders) as pool:
@@ -131,6 +132,14 @@ class ChunkCache:
             behind = box.start[outer] - self.unit[outer]
             by_need = sorted(self.slots, key=lambda corner: corner[outer] > behind)
             self.free += [self.slots.pop(corner) for corner in by_need[: count - len(self.free)]]
+
+
+def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """Empty, and placed so that JAX can compute on it without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % ALIGNMENT
+    return room[start : start + size].view(dtype).reshape(shape)
 
 
 class _Memory:

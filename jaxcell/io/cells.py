@@ -57,16 +57,24 @@ def writing_cells(
     """Gives a function that appends rows of a `row_type`. `record` is saved as it is by the end."""
     import pyarrow
 
+    def as_array(values: np.ndarray) -> Any:
+        """`pyarrow.array` would import pandas, which takes longer than a small image."""
+        buffers = [None, pyarrow.py_buffer(np.ascontiguousarray(values))]
+        return pyarrow.Array.from_buffers(
+            pyarrow.from_numpy_dtype(values.dtype), len(values), buffers
+        )
+
     def as_table(rows: np.ndarray) -> Any:
         rows = rows.copy()
         rows["positions"] = rows["positions"].round(3)
-        return pyarrow.table(Cells.of(rows, record["voxel_size"], record).columns)
+        columns = Cells.of(rows, record["voxel_size"], record).columns
+        return pyarrow.RecordBatch.from_arrays(list(map(as_array, columns.values())), [*columns])
 
     schema = as_table(np.empty(0, dtype)).schema
     with atomic(path, within) as table, atomic(record_path(path), within) as beside:
         with table.open("wb") as file:
             with table_writer(file, path, schema) as writer:
-                yield lambda rows: writer.write_table(as_table(rows))
+                yield lambda rows: writer.write_batch(as_table(rows))
             file.flush()
             os.fsync(file.fileno())
         about = {"format": RECORD_FORMAT, "version": RECORD_VERSION}

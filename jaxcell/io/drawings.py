@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 
 from jaxcell.geometry import Lengths, tiles_of
 from jaxcell.io.images import Volume
@@ -23,6 +22,7 @@ def ome_metadata(voxel_size: Lengths) -> dict[str, Any]:
 
 def write_tiff(path: Path, volume: Volume, kind: str) -> None:
     """A calibrated, tiled OME-TIFF, of which only a few tiles are in memory at a time."""
+    import tifffile
 
     def tiles() -> Iterator[np.ndarray]:
         piece = (1, TILE, TILE * TILES_AT_ONCE)[-volume.ndim :]

@@ -72,7 +72,7 @@ def _weights(span: slice, factor: float, length: int) -> tuple[sparse.csr_array,
     taps = np.rint(centres).astype(int) + np.arange(-half, half + 1)
     weights = np.clip((max(factor, 1) + 1) / 2 - np.abs(taps - centres), 0, 1)
     weights /= weights.sum(axis=1, keepdims=True)
-    rows, columns = np.nonzero(weights)
-    taken = np.clip(taps[rows, columns], 0, length - 1)
-    entries = weights[rows, columns].astype(np.float32), (rows, taken - taken.min())
+    used = weights > 0
+    taken, ends = np.clip(taps[used], 0, length - 1), np.r_[0, used.sum(axis=1).cumsum()]
+    entries = weights[used].astype(np.float32), taken - taken.min(), ends
     return sparse.csr_array(entries), taken.min(), taken.max() + 1

@@ -1,6 +1,8 @@
 """The default network: a small residual U-Net that works at about four steps to a cell."""
 
 import math
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ from flax import linen as nn
 from jax import Array
 
 from jaxcell.geometry import Shape
+from jaxcell.nets import flows
 from jaxcell.nets.convolution import (
     START_LOGIT,
     convolve,
@@ -17,9 +20,11 @@ from jaxcell.nets.convolution import (
     in_3d,
     masked_planes,
     on_cpu,
-    plane_by_plane,
     space_to_depth,
 )
+from jaxcell.nets.flows import SLAB, Whole, slab_by_slab
+
+Weights = Callable[..., tuple[Array, Array]]
 
 
 class CompactUNet(nn.Module):
@@ -50,9 +55,20 @@ class CompactUNet(nn.Module):
         return tuple(steps * s for s in self.stride)
 
     @property
+    def streams(self) -> bool:
+        """Whether it can go slab by slab: in two levels, whose planes pair up as they lag."""
+        is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[0] % 2 == 1
+        return on_cpu() and is_usual and self.blocks[1] > 0
+
+    @property
     def working_bytes(self) -> float:
         """Roughly the memory that a prediction takes for each input voxel."""
-        return 5 * 4 * self.widths[0] / math.prod(self.stride)
+        return 8 if self.streams else 5 * 4 * self.widths[0] / math.prod(self.stride)
+
+    @property
+    def plane_bytes(self) -> float:
+        """And for each voxel of one plane, whatever the depth."""
+        return self.streams * 7 * SLAB * 4 * self.widths[0] / math.prod(self.stride[1:])
 
     @property
     def prediction_type(self) -> Any:
@@ -64,53 +80,55 @@ class CompactUNet(nn.Module):
         stride = in_3d(self.stride)
         x, mask = masked_planes(images, inside)
         x, mask = space_to_depth(x, stride), every(mask, stride)
-        size = in_3d((3,) * len(self.stride))
-        kernel, bias = self._weights("stem", (*size, x.shape[-1], self.widths[0]))
-        x = plane_by_plane(
-            lambda x, mask: nn.relu(convolve(x, kernel) + bias) * mask, x, mask, reach=size[0] // 2
-        )
-        x = self._level(x, mask, 0)
-        head, offset = self._weights("head", (x.shape[-1], math.prod(stride)), gain=0.01)
-        return depth_to_space(dense(x, head) + offset + START_LOGIT, stride).reshape(images.shape)
+        layers = partial(self._layers, cache(self._weights))
+        is_large = x.shape[1] > SLAB and mask.size * self.widths[0] > flows.STREAMED_ABOVE
+        if self.streams and is_large and len(x) == 1:
+            x = slab_by_slab(layers, x, mask)
+        else:
+            x = layers(x, Whole(mask, in_3d((2,) * len(self.stride))))
+        return depth_to_space(x, stride).reshape(images.shape)
 
     def _weights(self, name: str, shape: Shape, gain: float = 2.0) -> tuple[Array, Array]:
         spread = math.sqrt(gain / math.prod(shape[:-1]))
         kernel = self.param(f"{name}_kernel", nn.initializers.normal(spread), shape)
         return kernel, self.param(f"{name}_bias", nn.initializers.zeros, shape[-1:])
 
-    def _level(self, x: Array, mask: Array, level: int) -> Array:
+    @nn.nowrap
+    def _layers(self, weights: Weights, x: Array, flow: Whole) -> Array:
+        size = in_3d((3,) * len(self.stride))
+        kernel, bias = weights("stem", (*size, x.shape[-1], self.widths[0]))
+        x = convolve(flow.around(x, size[0] // 2, 0), kernel)
+        x = self._level(weights, nn.relu(x + bias) * flow.mask(0), flow, 0)
+        head, offset = weights("head", (x.shape[-1], math.prod(self.stride)), 0.01)
+        return dense(x, head) + offset + START_LOGIT
+
+    @nn.nowrap
+    def _level(self, weights: Weights, x: Array, flow: Whole, level: int) -> Array:
         for i in range(self.blocks[level]):
-            x = self._residual(x, mask, f"encode{level}_{i}")
+            x = self._residual(weights, f"encode{level}_{i}", x, flow, level)
         if level == len(self.widths) - 1:
             return x
-        halve = in_3d((2,) * len(self.stride))
-        folded, wider = x.shape[-1] * math.prod(halve), self.widths[level + 1]
-        down, down_bias = self._weights(f"down{level}", (folded, wider))
-        up, up_bias = self._weights(f"up{level}", (wider, folded), gain=0.5)
-
-        def descend(x: Array, mask: Array) -> Array:
-            return nn.relu(dense(space_to_depth(x, halve), down) + down_bias) * mask
-
-        def ascend(low: Array, skip: Array, mask: Array) -> Array:
-            return nn.relu(skip + depth_to_space(dense(low, up) + up_bias, halve)) * mask
-
-        low_mask = every(mask, halve)
-        low = self._level(plane_by_plane(descend, x, low_mask), low_mask, level + 1)
-        x = plane_by_plane(ascend, low, x, mask)
+        folded, wider = x.shape[-1] * math.prod(flow.halving), self.widths[level + 1]
+        down, down_bias = weights(f"down{level}", (folded, wider))
+        up, up_bias = weights(f"up{level}", (wider, folded), 0.5)
+        x, skip = flow.forked(x, 2 * self.blocks[level + 1])
+        low = nn.relu(dense(space_to_depth(x, flow.halving), down) + down_bias)
+        low = self._level(weights, low * flow.mask(level + 1), flow, level + 1)
+        x = nn.relu(depth_to_space(dense(low, up) + up_bias, flow.halving, onto=skip))
+        x *= flow.mask(level)
         for i in range(self.blocks[-1 - level]):
-            x = self._residual(x, mask, f"decode{level}_{i}")
+            x = self._residual(weights, f"decode{level}_{i}", x, flow, level)
         return x
 
-    def _residual(self, x: Array, mask: Array, name: str) -> Array:
+    @nn.nowrap
+    def _residual(self, weights: Weights, name: str, x: Array, flow: Whole, level: int) -> Array:
         """A convolution across planes, then one within them: under half the work of a 3³ one."""
         depth, width = in_3d((3,) * len(self.stride))[0], x.shape[-1]
-        across, across_bias = self._weights(f"{name}_across", (depth, 1, 1, width, width))
-        within, within_bias = self._weights(f"{name}_within", (1, 3, 3, width, width), gain=0.25)
+        across, across_bias = weights(f"{name}_across", (depth, 1, 1, width, width))
+        within, within_bias = weights(f"{name}_within", (1, 3, 3, width, width), 0.25)
         reach = depth // 2
-
-        def block(x: Array, mask: Array) -> Array:
-            hidden = nn.relu(convolve(x, across) + across_bias) * mask
-            centre = x[:, reach : x.shape[1] - reach]
-            return nn.relu(centre + convolve(hidden, within) + within_bias) * mask
-
-        return plane_by_plane(block, x, mask, reach=reach)
+        x = flow.around(x, reach, level)
+        mask = flow.mask(level)
+        hidden = nn.relu(flow.across(x, across) + across_bias) * mask
+        centre = x[:, reach : x.shape[1] - reach]
+        return nn.relu(centre + convolve(hidden, within) + within_bias) * mask

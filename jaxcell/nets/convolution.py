@@ -40,6 +40,13 @@ def convolve(x: Array, kernel: Array, stride: Shape = (1, 1, 1)) -> Array:
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
 
+def across_planes(x: Array, kernel: Array) -> Array:
+    """`convolve` with a (z, 1, 1) kernel, with no copies of the planes, but a slow gradient."""
+    rows, names = x.reshape(*x.shape[:2], -1, x.shape[-1]), ("NHWC", "HWIO", "NHWC")
+    y = lax.conv_general_dilated(rows, kernel[:, 0], (1, 1), "VALID", dimension_numbers=names)
+    return y.reshape(*y.shape[:2], *x.shape[2:4], -1)
+
+
 def dense(x: Array, weights: Array) -> Array:
     """Mix channels. As one flat matrix product, its gradient needs no transposed copies."""
     return (x.reshape(-1, x.shape[-1]) @ weights).reshape(*x.shape[:-1], -1)
@@ -135,22 +142,26 @@ def plane_by_plane(stage: Callable[..., Array], x: Array, *others: Array, reach:
     return slabs.reshape(1, -1, *slabs.shape[3:])
 
 
+def _unfolded(x: Array, factors: Shape) -> Array:
+    """With axes for the place in a block. Along x it joins the channels, so rows stay long."""
+    (batch, z, y, width, _), (a, b, c) = x.shape, factors
+    return x.reshape(batch, z // a, a, y // b, b, width // c, -1)
+
+
 def space_to_depth(x: Array, factors: Shape) -> Array:
     """Fold each `factors` block of voxels into the channels of one."""
-    batch, *size, _ = x.shape
-    coarse = [n // f for n, f in zip(size, factors, strict=True)]
-    split = [n for pair in zip(coarse, factors, strict=True) for n in pair]
-    return (
-        x.reshape(batch, *split, -1).transpose(0, 1, 3, 5, 2, 4, 6, 7).reshape(batch, *coarse, -1)
-    )
+    blocks = _unfolded(x, factors).transpose(0, 1, 3, 5, 2, 4, 6)
+    return blocks.reshape(*blocks.shape[:4], -1)
 
 
-def depth_to_space(x: Array, factors: Shape) -> Array:
-    """The inverse of `space_to_depth`."""
+def depth_to_space(x: Array, factors: Shape, onto: Array | None = None) -> Array:
+    """The inverse of `space_to_depth`. Adding it `onto` an array here is faster than afterwards."""
     batch, *size, _ = x.shape
     fine = [n * f for n, f in zip(size, factors, strict=True)]
-    blocks = x.reshape(batch, *size, *factors, -1)
-    return blocks.transpose(0, 1, 4, 2, 5, 3, 6, 7).reshape(batch, *fine, -1)
+    blocks = x.reshape(batch, *size, *factors[:2], -1).transpose(0, 1, 4, 2, 5, 3, 6)
+    if onto is not None:
+        blocks = blocks + _unfolded(onto, factors)
+    return blocks.reshape(batch, *fine, -1)
 
 
 def masked_planes(images: Array, inside: Array | None) -> tuple[Array, Array]:

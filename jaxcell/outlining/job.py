@@ -12,6 +12,7 @@ import numpy as np
 from jaxcell.blockwise import Layout, Results, RunRecord, Threads, run_blocks
 from jaxcell.blockwise.budget import decoding_bytes
 from jaxcell.detection.frame import Frame
+from jaxcell.detection.plan import plane_bytes
 from jaxcell.detection.search import Search
 from jaxcell.geometry import Box, round_up, tiles_of
 from jaxcell.intensity import Levels
@@ -82,7 +83,8 @@ class Outlining:
             """Only the part of a window that its cells can reach is handled voxel by voxel."""
             unseen = np.subtract(layout.halo, self.reach) * np.less(layout.window, frame.steps)
             near = np.prod(layout.window - unseen)
-            return step_bytes * math.prod(layout.window) + VOXEL_BYTES * voxels * near
+            planes = plane_bytes(network) * math.prod(layout.window[1:])
+            return step_bytes * math.prod(layout.window) + planes + VOXEL_BYTES * voxels * near
 
         fixed = machine.runtime + COMPILED_BYTES + decoding_bytes(stored)
         layout = smallest = layout_of(1, self.search.region)
@@ -92,7 +94,7 @@ class Outlining:
         at_once = int(np.clip(room // (1.5 * bytes_of(smallest)), 1, most))
         steps = float(MAX_STEPS[grid.ndim])
         while steps >= math.prod(smallest.window):
-            larger = layout_of(int(steps), self.search.region, None, at_once).shared(steps)
+            larger = layout_of(int(steps), self.search.region, None, at_once).shared()
             if at_once * bytes_of(larger) <= room:
                 layout = larger
                 break

@@ -4,6 +4,7 @@ import itertools
 from functools import reduce
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -72,9 +73,9 @@ def local_maxima(
     >>> int(found.found), int(found.voxels[0, 0]), round(float(found.offsets[0, 0]), 2)
     (1, 2, 0.17)
     """
+    response = jnp.asarray(response)
     extent = jnp.asarray(response.shape if extent is None else extent)
-    response = jnp.where(in_box(response.shape, [0] * response.ndim, extent), response, -jnp.inf)
-    is_peak = (response == maximum_filter(response)) & (response > threshold) & where
+    is_peak = _are_maxima(response, extent) & (response > threshold) & where
     voxels, count = _list_voxels(is_peak, capacity)
 
     def at(offset: Any) -> Array:
@@ -86,6 +87,21 @@ def local_maxima(
     curvature = before + after - 2 * values[:, None]
     vertex = jnp.where(curvature < 0, 0.5 * (before - after) / curvature, 0)
     return Maxima(voxels, vertex, values, count)
+
+
+def _are_maxima(response: Array, extent: Array) -> Array:
+    if response.ndim < 3 or jax.default_backend() != "cpu":
+        inside = in_box(response.shape, [0] * response.ndim, extent)
+        return inside & (response == maximum_filter(jnp.where(inside, response, -jnp.inf)))
+    inside = in_box(response.shape[1:], [0, 0], extent[1:])
+
+    def plane(z: Array) -> Array:
+        """One at a time stays in the cache."""
+        near = (response[jnp.clip(z + dz, 0, extent[0] - 1)] for dz in (-1, 0, 1))
+        highest = maximum_filter(jnp.where(inside, reduce(jnp.maximum, near), -jnp.inf))
+        return inside & (z < extent[0]) & (response[z] == highest)
+
+    return lax.map(plane, jnp.arange(len(response)))
 
 
 def _list_voxels(is_peak: Array, capacity: int) -> tuple[Array, Array]:

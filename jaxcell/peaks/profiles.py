@@ -1,6 +1,7 @@
 """What the image looks like around a peak, from rays cast in every direction."""
 
 import itertools
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ class Profiles(NamedTuple):
     enclosed: Array
 
 
+@lru_cache(maxsize=64)
 def ray_offsets(radius: float, spacing: Lengths) -> np.ndarray:
     """(stop, direction, axis) offsets in voxels."""
     half = 2 if len(spacing) == 2 else 1
@@ -43,7 +45,7 @@ def measure_profiles(
     near the half-maximum for a soft one, and 0 where the image is constant.
     """
     extent = image.shape if extent is None else extent
-    offsets = ray_offsets(radius, spacing)
+    offsets = ray_offsets(radius, tuple(spacing))
     index = jnp.zeros((), jnp.int32)
     for axis, length in enumerate(image.shape):
         along = voxels[:, axis, None] + offsets[..., axis].ravel()

@@ -1,7 +1,8 @@
 """Separable Gaussians and their differences over scales."""
 
 import math
-from functools import partial, reduce
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -12,8 +13,8 @@ from jax import Array, lax
 from jaxcell.geometry import Lengths, Shape
 
 TRUNCATE = 3.0
-# A banded product costs each pixel as much as its row is long.
-WIDEST_BANDED_PLANE = 768
+# Rows that one small matrix product filters.
+TILE = 32
 
 
 def gaussian_sigmas(radii: Any, spacing: Lengths) -> np.ndarray:
@@ -42,17 +43,17 @@ def mirrored(index: Array, extent: Any) -> Array:
     return jnp.minimum(index, 2 * extent - 1 - index)
 
 
-def _band(weights: Array, length: int, extent: Any) -> Array:
-    rows, half = jnp.arange(length)[:, None], len(weights) // 2
-    columns = mirrored(rows + jnp.arange(-half, half + 1), extent)
-    return jnp.zeros((length, length), weights.dtype).at[rows, columns].add(weights)
-
-
 def blur(image: Array, taps: tuple[Array, ...], extent: Any = None) -> Array:
     """Filter a 2D or 3D image along each axis. It ends at `extent` and is mirrored there."""
-    is_small = image.ndim == 3 or max(image.shape) <= WIDEST_BANDED_PLANE
-    way = blur_by_products if jax.default_backend() == "cpu" and is_small else blur_by_shifts
-    return way(jnp.asarray(image), taps, image.shape if extent is None else extent)
+    image, extent = jnp.asarray(image), image.shape if extent is None else extent
+    if jax.default_backend() != "cpu":
+        return blur_by_shifts(image, taps, extent)
+    return _by_planes(image, lambda z: blurred_plane(image, z, taps, extent))
+
+
+def _by_planes(image: Array, plane: Callable[[Any], Array]) -> Array:
+    """All that is computed on the way to a plane stays in the cache."""
+    return plane(None) if image.ndim == 2 else lax.map(plane, jnp.arange(len(image)))
 
 
 def blur_by_shifts(image: Array, taps: tuple[Array, ...], extent: Any) -> Array:
@@ -66,24 +67,27 @@ def blur_by_shifts(image: Array, taps: tuple[Array, ...], extent: Any) -> Array:
     return image
 
 
-def blur_by_products(image: Array, taps: tuple[Array, ...], extent: Any) -> Array:
-    """Within a plane each filter is a banded matrix, many times faster on a CPU than the rest."""
-    rows, columns = (_band(taps[axis], image.shape[axis], extent[axis]) for axis in (-2, -1))
-    product = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
-
-    def within(plane: Array) -> Array:
-        return product(product(rows, plane), columns.T)
-
-    def across(z: Array) -> Array:
+def blurred_plane(image: Array, z: Any, taps: tuple[Array, ...], extent: Any) -> Array:
+    """By small banded matrices, many times faster on a CPU than the rest. In 2D, `z` is None."""
+    if z is not None:
         half = len(taps[0]) // 2
-        planes = (
-            taps[0][i] * image[mirrored(z + i - half, extent[0])] for i in range(2 * half + 1)
-        )
-        return within(reduce(jnp.add, planes))
+        near = (image[mirrored(z + i, extent[0])] for i in range(-half, half + 1))
+        image = reduce(jnp.add, (taps[0][i] * plane for i, plane in enumerate(near)))
+    for axis in -2, -1:
+        image = _filtered(image, taps[axis], extent[axis], axis)
+    return image
 
-    if image.ndim == 2:
-        return within(image)
-    return lax.map(across, jnp.arange(len(image)))  # a plane stays in the cache
+
+def _filtered(plane: Array, weights: Array, extent: Any, axis: int) -> Array:
+    (rows, columns), half = plane.shape, len(weights) // 2
+    tiles = np.arange(0, plane.shape[axis], TILE)[:, None] + np.arange(-half, TILE + half)
+    tap = np.arange(TILE + 2 * half) - np.arange(TILE)[:, None]
+    band = jnp.where((tap >= 0) & (tap <= 2 * half), weights[tap.clip(0, 2 * half)], 0)
+    taken = jnp.take(plane, mirrored(jnp.asarray(tiles), extent), axis, mode="clip")
+    if axis == -2:
+        bands = jnp.broadcast_to(band, (len(tiles), *band.shape))
+        return (bands @ taken).reshape(-1, columns)[:rows]
+    return (taken.reshape(-1, band.shape[1]) @ band.T).reshape(rows, -1)[:, :columns]
 
 
 def difference_of_gaussians(
@@ -95,13 +99,22 @@ def difference_of_gaussians(
     the first `scales` differences are taken, and that number may be traced, so that trying other
     scales compiles nothing.
     """
-    taps = tuple(map(jnp.asarray, taps))
+    image, taps = jnp.asarray(image), tuple(map(jnp.asarray, taps))
+    extent = image.shape if extent is None else extent
 
-    def next_scale(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        finer, best = state
-        coarser = blur(image, tuple(weights[i] for weights in taps), extent)
-        return coarser, jnp.maximum(finer - coarser, best)
+    def strongest(blurred: Callable[[tuple[Array, ...]], Array], shape: Shape) -> Array:
+        def next_scale(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            finer, best = state
+            coarser = blurred(tuple(weights[i] for weights in taps))
+            return coarser, jnp.maximum(finer - coarser, best)
 
-    lowest = jnp.full_like(image, -jnp.inf)
-    count = len(taps[0]) if scales is None else scales + 1
-    return lax.fori_loop(0, count, next_scale, (lowest, lowest))[1]
+        lowest = jnp.full(shape, -jnp.inf, image.dtype)
+        count = len(taps[0]) if scales is None else scales + 1
+        return lax.fori_loop(0, count, next_scale, (lowest, lowest))[1]
+
+    if jax.default_backend() != "cpu":
+        return strongest(lambda own: blur_by_shifts(image, own, extent), image.shape)
+    return _by_planes(
+        image,
+        lambda z: strongest(lambda own: blurred_plane(image, z, own, extent), image.shape[-2:]),
+    )

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import cache
 from importlib.metadata import version
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from jaxcell.blockwise import Results, RunRecord, Shard
 from jaxcell.blockwise.pyramid import PyramidWriter
 from jaxcell.detection import Model
+from jaxcell.detection.folder import is_small, share_windows, side_by_side
 from jaxcell.detection.merge import spooled
 from jaxcell.detection.model import BUNDLED
 from jaxcell.detection.search import Search
@@ -80,12 +83,7 @@ class Detection:
         with connect(request.scheduler) as cluster, opening as record:
             searches, dark = prepare(request, machine_for(request, cluster), record)
             self.check(searches)
-            done, progress = record.results(), Progress("Folder")
-            for search in searches.values():
-                if request.falls_to(request.share, search.part):
-                    search.run(record, done, dark, bool(request.maps), cluster)
-                    search.release()
-                progress.update((search.part + 1) / len(searches), search.volume.name)
+            self._search(list(searches.values()), record, dark, cluster)
             with record.finishing() as is_ours:
                 if not is_ours:
                     message = "Shard %s is done, and another has written %s"
@@ -107,6 +105,21 @@ class Detection:
         log.info("%s: %d cells in %s", request.name, sum(map(len, found.values())), watch)
         return found if request.is_folder else found[""]
 
+    def _search(
+        self, searches: list[Search], record: RunRecord, dark: bool, cluster: "Cluster | None"
+    ) -> None:
+        request, done, progress = self.request, record.results(), Progress("Folder")
+        own = [search for search in searches if request.falls_to(request.share, search.part)]
+        small = [request.is_folder and not cluster and is_small(search) for search in own]
+        share_windows(list(compress(own, small)))
+
+        def run(search: Search) -> None:
+            search.run(record, done, dark, bool(request.maps), cluster)
+            search.release()
+
+        for number, (search, _) in enumerate(side_by_side(run, own, small), 1):
+            progress.update(number / len(own), search.volume.name)
+
     def check(self, searches: dict[str, Search]) -> None:
         """The last look before the long work."""
 
@@ -118,11 +131,21 @@ class Detection:
         dark: bool,
         cluster: "Cluster | None",
     ) -> dict[str, Cells]:
-        request = self.request
-        return {
-            name: merged_cells(request, name, search, record, done, dark, request.tables.get(name))
-            for name, search in searches.items()
-        }
+        request, names = self.request, list(searches)
+
+        def merge(search: Search) -> Cells:
+            name = names[search.part]
+            return merged_cells(request, name, search, record, done, dark, request.tables.get(name))
+
+        every = list(searches.values())
+        small = [request.is_folder and is_small(search) for search in every]
+        found = {search.part: cells for search, cells in side_by_side(merge, every, small)}
+        return {name: found[part] for part, name in enumerate(names)}
+
+
+@cache
+def _version() -> str:
+    return version("jaxcell")
 
 
 def _is_complete(request: Request, searches: dict[str, Search], done: Results) -> bool:
@@ -158,7 +181,7 @@ def merged_cells(
 ) -> Cells:
     volume, dtype = search.volume, row_type(search.volume.ndim)
     facts = {
-        "jaxcell": version("jaxcell"),
+        "jaxcell": _version(),
         "input": recorded_name(request.images[name]),
         **{option: getattr(request, option) for option in ("axes", "channel", "level", "time")},
         "mask": "auto" if request.finds_tissue else recorded_name(request.mask),

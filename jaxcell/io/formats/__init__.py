@@ -13,10 +13,17 @@ from jaxcell.io.formats.medical import open_nifti, open_nrrd
 from jaxcell.io.formats.neuroglancer import open_n5, open_precomputed
 from jaxcell.io.formats.pictures import open_jpeg2000, open_picture
 from jaxcell.io.formats.planes import open_planes
-from jaxcell.io.formats.tiff import open_tiff
 from jaxcell.io.formats.zarr import open_zarr
 from jaxcell.io.places import Place, is_path, is_url, name_of, without_secrets
 from jaxcell.io.source import Source, choose_level, from_array
+
+
+def open_tiff(path: Path, **options: Any) -> Source:
+    """Imported on use, as every other format's library is."""
+    from jaxcell.io.formats import tiff
+
+    return tiff.open_tiff(path, **options)
+
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".svs")
 PLANES: dict[str, Callable[[Path], Source]] = {

@@ -5,20 +5,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
 from jaxcell.errors import InputError
 from jaxcell.io.formats import reading
 from jaxcell.io.points.marks import Context, Export, Marks, centroid
 from jaxcell.io.tables import MAX_TABLE_BYTES
 
-AREAS = ROI_TYPE.POLYGON, ROI_TYPE.RECT, ROI_TYPE.OVAL, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED
+AREAS = "POLYGON", "RECT", "OVAL", "FREEHAND", "TRACED"
 OUTLINE = "outline"
 # The format counts a ROI's points, and its whole-number coordinates, in 16 bits.
 POINTS_IN_A_ROI, MAX_COORDINATE = 60_000, 32_000
 
 
-def _rois(path: Path) -> list[ImagejRoi]:
+def _rois(path: Path) -> list[Any]:
+    from roifile import ImagejRoi
+
     if path.suffix.lower() != ".zip":
         return [ImagejRoi.frombytes(path.read_bytes())]
     with zipfile.ZipFile(path) as archive:
@@ -37,13 +38,13 @@ def read_rois(path: Path, context: Context) -> Marks:
     with reading(str(path)):
         for roi in (rois := _rois(path)):
             pages: Any = roi.position
-            if roi.roitype == ROI_TYPE.POINT:
+            if roi.roitype.name == "POINT":
                 own = np.reshape(roi.coordinates(), (-1, 2))
                 counters = np.zeros(len(own), int) if roi.counters is None else roi.counters
                 kinds += map(str, counters.tolist())
                 if roi.counter_positions is not None and roi.counter_positions.any():
                     pages = roi.counter_positions
-            elif roi.roitype in AREAS:
+            elif roi.roitype.name in AREAS:
                 rings = [centroid(ring) for ring in roi.coordinates(multi=True)]
                 own = np.array([max(rings, key=lambda ring: ring[1])[0] - 0.5])
                 kinds.append(OUTLINE)
@@ -64,7 +65,9 @@ def read_rois(path: Path, context: Context) -> Marks:
     return Marks(positions, np.array(kinds, str), unwanted, np.maximum(frames - 1, 0))
 
 
-def _multipoint(points: np.ndarray, name: str) -> ImagejRoi:
+def _multipoint(points: np.ndarray, name: str) -> Any:
+    from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
+
     exact = points[:, :-3:-1].astype(np.float32)
     roi = ImagejRoi.frompoints(exact.clip(0, MAX_COORDINATE), name=name)
     roi.roitype, roi.options = ROI_TYPE.POINT, ROI_OPTIONS.SUB_PIXEL_RESOLUTION

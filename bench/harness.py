@@ -1,0 +1,200 @@
+"""Time every command and its API call, beside the peers, on whichever device JAX finds.
+
+It prints the tables of docs/benchmarks.md, and saves every figure as JSON. It needs Linux.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from cases import CASES, GPU_CASES
+from datasets import measured, processor, run
+from scipy.spatial import KDTree
+
+HERE = Path(__file__).parent
+BASELINE = [sys.executable, "-c", "import jax.numpy as jnp; jnp.zeros(1).block_until_ready()"]
+# Shares of the baseline's time, of a large image's rate, and of the usual input's time.
+HELP, SMALL_VOLUME, SMALL_IMAGES, TENFOLD = 0.6, 5, 0.5, 12
+GPU_MVOXELS = 2000
+LARGE_TWIN = {"500 small planes": "one large plane", "500 small volumes": "odd shape × 10"}
+# Calls longer than this are not repeated: their compiling hardly counts.
+LONG_SECONDS = 10
+
+
+def command_line(function, job, output):
+    words = [sys.executable, "-m", "jaxcell", function, *job.inputs]
+    words += [*["-o"] * (function != "convert"), output] * bool(output)
+    for name, value in job.options.items():
+        text = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+        words += [f"--{name.replace('_', '-')}", text]
+    return words
+
+
+def probe(function, job, folder, calls, **more):
+    outputs = [job.output and folder / f"call{i}" / job.output for i in range(calls)]
+    spec = {"function": function, "inputs": job.inputs, "options": job.options, "outputs": outputs}
+    (folder / "job.json").write_text(json.dumps(spec | more, default=str))
+    return json.loads(
+        run(sys.executable, HERE / "probe.py", folder / "job.json")[0].splitlines()[-1]
+    )
+
+
+def peer_rate(peer, job, folder, args, known={}):  # noqa: B006
+    """A network's forward pass takes the same time on any image, so it is timed once."""
+    if peer != "unet" or peer not in known:
+        np.save(folder / "part.npy", job.part)
+        geometry = [
+            "--voxel-size",
+            *job.options["voxel_size"],
+            "--diameter",
+            job.options["diameter"],
+        ]
+        output, _ = run(args.peers_python, HERE / "peers.py", peer, folder / "part.npy", *geometry)
+        known[peer] = float(output.split()[-1])
+    return known[peer]
+
+
+def agreement(job, folder):
+    """The share of the cells that the CPU finds too, within 0.1 µm."""
+    probe("detect", job, folder, 1, positions=folder / "ours.npy")
+    os.environ["JAX_PLATFORMS"], before = "cpu", os.environ.get("JAX_PLATFORMS", "")
+    probe("detect", job, folder, 1, positions=folder / "cpu.npy")
+    os.environ["JAX_PLATFORMS"] = before
+    ours, theirs = (np.load(folder / name) for name in ("ours.npy", "cpu.npy"))
+    return (KDTree(theirs).query(ours)[0] < 0.1).sum() / max(len(ours), len(theirs))
+
+
+def measure(name, case, scale, args):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        job = case.make(folder, scale, args)
+        os.sync()
+        row = {"amount": job.amount, "unit": job.unit}
+        if not args.gpu:
+            # A short command is timed again, once the system has its libraries at hand.
+            for i in range(3):
+                words = command_line(
+                    case.function, job, job.output and folder / f"c{i}" / job.output
+                )
+                seconds, peak = measured(*words)
+                row |= {"command_s": min(seconds, row.get("command_s", seconds)), "gb": peak / 1e9}
+                if seconds > 4:
+                    break
+            if job.output and job.output.endswith(".html"):
+                row["page_mb"] = (folder / "c0" / job.output).stat().st_size / 1e6
+        row |= probe(case.function, job, folder, 1 + (row.get("command_s", 0) < LONG_SECONDS))
+        row["rate"] = job.amount / row.get("command_s", row["steady_s"])
+        row["ratios"] = {
+            peer: row["rate"] / peer_rate(peer, job, folder, args)
+            for peer in (case.peers if args.peers_python else ())
+        }
+        if name == "against the CPU":
+            row["agreement"] = agreement(job, folder)
+    return row
+
+
+def targets(rows, cases, start):
+    """What was aimed at, what was measured, the target, and whether more is better."""
+    if start:
+        yield "`--help`, over starting JAX", start["help_s"] / start["jax_s"], HELP, False
+    for name, row in rows.items():
+        for peer, ratio in row["ratios"].items():
+            if target := cases[name.removesuffix(" × 10")].peers[peer]:
+                yield f"{name}, over `{peer}`", ratio, target, True
+        if "unet_gpu" in row["ratios"]:
+            yield f"{name}, Mvoxel/s", row["rate"], GPU_MVOXELS, True
+        if name == "one small volume":
+            yield (
+                f"{name}, over starting JAX",
+                row["command_s"] / start["jax_s"],
+                SMALL_VOLUME,
+                False,
+            )
+        if twin := rows.get(LARGE_TWIN.get(name)):
+            yield (
+                f"{name}, share of a large one's rate",
+                row["rate"] / twin["rate"],
+                SMALL_IMAGES,
+                True,
+            )
+        if "agreement" in row:
+            yield "Cells that the CPU finds too", row["agreement"], 0.999, True
+    growths = {
+        name: max(rows[f"{name} × 10"][key] / row[key] for key in ("command_s", "first_s"))
+        for name, row in rows.items()
+        if f"{name} × 10" in rows
+    }
+    if growths:
+        worst = max(growths, key=growths.get)
+        yield f"Time at ten times the input; the worst is {worst}", growths[worst], TENFOLD, False
+
+
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(cell, line)) + " |" for line in lines) + "\n"
+
+
+def cell(value):
+    if isinstance(value, float):
+        return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 2 else f"{value:.2f}"
+    return "" if value is None else str(value)
+
+
+def line_of(name, row):
+    stages = sorted(row["stages_s"].items(), key=lambda stage: -stage[1])[:3]
+    return [
+        name,
+        f"{row['amount']:.3g} {row['unit']}",
+        *(row.get("command_s"), row["rate"], row.get("gb", row["api_gb"])),
+        *(row["first_s"], row["steady_s"] if row["steady_s"] != row["first_s"] else None),
+        f"{row['compile_s']:.1f} ({row['compilations']})" if row["compilations"] else "",
+        ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in stages if seconds >= 0.05),
+        ", ".join(f"{ratio:.3g}× `{peer}`" for peer, ratio in row["ratios"].items()),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="the sets' folder, for real textures")
+    parser.add_argument("--peers-python", help="a Python that has requirements.txt")
+    parser.add_argument("--gpu", action="store_true", help="only the part for an accelerator")
+    parser.add_argument("--only", nargs="+", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--json", type=Path, default=Path("speed.json"))
+    args = parser.parse_args()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    machine = {"processor": processor()} | json.loads(run(sys.executable, HERE / "probe.py")[0])
+    print(
+        "{processor}; {device}; jax {jax}; {gflops:.0f} GFLOP/s, {gb_per_s:.0f} GB/s\n".format(
+            **machine
+        )
+    )
+    cases, rows, start = GPU_CASES if args.gpu else CASES, {}, {}
+    if not args.gpu:
+        commands = {"jax_s": BASELINE, "help_s": [sys.executable, "-m", "jaxcell", "--help"]}
+        start = {key: min(run(*words)[1] for _ in range(5)) for key, words in commands.items()}
+    for name in args.only or cases:
+        for scale in cases[name].scales:
+            title = name + " × 10" * (scale > 1)
+            rows[title] = measure(name, cases[name], scale, args)
+            print(*map(cell, line_of(title, rows[title])), sep=" | ", file=sys.stderr, flush=True)
+            args.json.write_text(json.dumps({"machine": machine, "start": start, "cases": rows}))
+    aims = [
+        [
+            what,
+            value,
+            f"at {'least' if more else 'most'} {target:g}",
+            "met" if (value >= target) == more else "**missed**",
+        ]
+        for what, value, target, more in targets(rows, cases, start)
+    ]
+    print(markdown(["", "Measured", "Target", ""], aims))
+    header = "Case, Size, Command, Rate, GB, API, Again, Compiling, Stages, Beside peers"
+    print(markdown(header.split(", "), [line_of(name, row) for name, row in rows.items()]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Time one call of the API in this process, for harness.py: python probe.py JOB.json
+
+It needs no more than the call itself does.
+"""
+
+import importlib
+import json
+import sys
+import time
+from collections import Counter
+from functools import wraps
+from pathlib import Path
+
+import numpy as np
+
+import jaxcell
+
+# Where each stage's time is taken. Stages overlap, so these are seconds of threads.
+SEARCH = {
+    "levels": ["detection.frame:Frame.levels", "detection.sample:Sample.of"],
+    "guessing": ["workflows.models:looks_dark"],
+    "reading": ["detection.scan:Scan.read"],
+    "network": ["detection.scan:Scan.draw"],
+    "peaks": ["detection.scan:Scan.peaks"],
+    "merging": ["workflows.detection:spooled"],
+}
+READING = {"reading": ["workflows.tables:read_marks"]}
+DRAWING = {"figures": ["matplotlib.figure:Figure.savefig"]}
+FITTING = {
+    "fitting": ["workflows.training:fit_model"],
+    "tuning": ["workflows.training:tune_detector"],
+}
+STAGES = {
+    "detect": SEARCH,
+    "suggest": SEARCH,
+    "segment": SEARCH | {"outlining": ["workflows.segmentation:Segmentation.finish"]},
+    "train": FITTING,
+    "crossval": FITTING,
+    "evaluate": READING | {"matching": ["metrics:Comparison.scores"]},
+    "map": READING | DRAWING,
+    "register": {"shrinking": ["workflows.registration:shrunk"], "ANTs": ["alignment:align"]},
+    "count": READING | {"volumes": ["workflows.parcellations:Parcellation.voxels"]},
+    "layers": READING | DRAWING,
+    "stereology": READING | {"boxes": ["workflows.stereology:box_of"]},
+    "cohort": DRAWING | {"networks": ["cohorts.networks:Network.small_world"]},
+    "report": READING | DRAWING | {"search": ["workflows.report_images:Shown.search_again"]},
+}
+seconds, compiled = Counter(), []
+
+
+def watch(stage, place):
+    module, path = place.split(":")
+    owner = importlib.import_module(module if "matplotlib" in module else f"jaxcell.{module}")
+    *above, name = path.split(".")
+    for part in above:
+        owner = getattr(owner, part)
+    function = getattr(owner, name)
+
+    @wraps(function)
+    def timed(*args, **kwargs):
+        start = time.perf_counter()
+        result = function(*args, **kwargs)
+        if stage == "network":
+            result.centres.block_until_ready()
+        seconds[stage] += time.perf_counter() - start
+        return result
+
+    setattr(owner, name, timed)
+
+
+def note_compiling(event, duration, **_):
+    if event.startswith("/jax/core/compile/"):
+        compiled.append((event, duration))
+
+
+def fit(image, steps, voxel_size, diameter):
+    """Training without tuning or files, which need more than JAX's own libraries."""
+    from jaxcell.detection import bundled_model
+    from jaxcell.geometry import Box
+    from jaxcell.training.fit import Means, fit_model
+    from jaxcell.training.simulated import simulated_image
+
+    model, config = bundled_model(image.ndim), jaxcell.TrainingConfig(steps=steps)
+    images = [simulated_image(model.card, (32, 64, 64), seed) for seed in range(4)]
+    held_out = {images[0].name: Box.whole(images[0].volume.shape)}
+    return fit_model(model.card, images, held_out, config, Means(), model.variables)
+
+
+def limits():
+    """The matrix-product rate in GFLOP/s, and the bandwidth of a copy in GB/s."""
+    import jax
+
+    def best(function, *arrays):
+        times = []
+        for _ in range(12):
+            start = time.perf_counter()
+            arrays = (jax.block_until_ready(function(*arrays)), *arrays[1:])
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    side = 2048 if jax.default_backend() == "cpu" else 16384
+    square, long = jax.numpy.full((side, side), 1 / side), jax.numpy.ones(1 << 27)
+    return {
+        "device": jax.devices()[0].device_kind,
+        "backend": jax.default_backend(),
+        "jax": jax.__version__,
+        "gflops": 2 * side**3 / best(jax.jit(lambda a, b: a @ b), square, square) / 1e9,
+        "gb_per_s": 2 * long.nbytes / best(jax.jit(lambda a: a + 1, donate_argnums=0), long) / 1e9,
+    }
+
+
+def main(job):
+    inputs = [np.load(given) if str(given).endswith(".npy") else given for given in job["inputs"]]
+    start, name, calls = time.perf_counter(), job["function"], []
+    function = fit if name == "fit" else getattr(jaxcell, name)
+    for stage, places in STAGES.get(name, {}).items():
+        for place in places:
+            watch(stage, place)
+    if name in ("fit", "report") or "jax" in sys.modules:
+        importlib.import_module("jax.monitoring").register_event_duration_secs_listener(
+            note_compiling
+        )
+    for output in job["outputs"]:
+        seconds.clear()
+        result = function(*inputs, *[output] * bool(output), **job["options"])
+        calls.append(time.perf_counter() - start)
+        start = time.perf_counter()
+    if job.get("positions"):
+        np.save(job["positions"], result.positions_um)
+    return {
+        "first_s": calls[0],
+        "steady_s": calls[-1],
+        "compile_s": sum(duration for _, duration in compiled),
+        "compilations": sum("backend_compile" in event for event, _ in compiled),
+        "api_gb": int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        / 976_562,
+        "stages_s": dict(seconds),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(json.loads(Path(sys.argv[1]).read_text())) if sys.argv[1:] else limits()))
