@@ -180,7 +180,8 @@ def cohort(folder, scale, args):
 
 
 def converting(folder, scale, args):
-    return search(folder, scale, args, (50, 700, 900), output="a.ome.zarr")._replace(options={})
+    job = search(folder, scale, args, (50, 700, 900), output="a.ome.zarr")
+    return job._replace(options={"voxel_size": SIZE})
 
 
 def detect(shape, peers=None, scales=(1,), **options):

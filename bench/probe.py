@@ -33,7 +33,7 @@ FITTING = {
 STAGES = {
     "detect": SEARCH,
     "suggest": SEARCH,
-    "segment": SEARCH | {"outlining": ["workflows.segmentation:Segmentation.finish"]},
+    "segment": SEARCH | {"outlining": ["workflows.segmentation:_Segmentation.finish"]},
     "train": FITTING,
     "crossval": FITTING,
     "evaluate": READING | {"matching": ["metrics:Comparison.scores"]},

@@ -61,7 +61,10 @@ class Scan:
         self.network = model.card.network if model else None
         self.min_max, self.by_components = min_max, bool(model and model.card.components)
         self.masking = model.card.mask_network if model and self.by_components else None
-        self.variables = (model.variables, model.mask_variables) if model else (None, None)
+        self.variables = (
+            model and model.variables,
+            model.mask_variables if model and self.masking else None,
+        )
         self.placed: dict[Any, Any] = {}
         self.unit = levels.unit(model.card.normalisation) if model else 1.0
         self.scales = widest.scales

@@ -1,122 +1,25 @@
 """A cohort's tables: animals in rows or in columns, or a sheet that points at counts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from jaxcell.errors import InputError
 from jaxcell.io.results import read_result
+from jaxcell.io.sheets import Sheet, is_counts, read_counts
 from jaxcell.io.tables import (
-    NAMED_SEPARATORS,
     SUMMARY,
-    Table,
     any_column,
     find_column,
-    find_table,
-    is_missing,
     is_number,
 )
 
-MAX_REGIONS, MAX_ANIMALS = 5000, 10_000
-SUBJECTS = ("animal", "mouse", "rat", "fish", "subject", "sample", "brain")
-ANIMAL_COLUMNS = (*(s + end for s in SUBJECTS for end in ("_id", "id", "")), "id", "name")
+MAX_REGIONS = 5000
+POINTER_COLUMNS = ("counts", "count", "result", "results", "file", "path", "csv")
 DENSITIES = ("density_per_mm3", "density_per_mm2")
-
-
-@dataclass(frozen=True)
-class Sheet:
-    """Cells of text by animal and column. `lines` are where each cell stands in its file."""
-
-    table: Table
-    header: list[str]
-    cells: np.ndarray
-    lines: np.ndarray
-
-    @classmethod
-    def read(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "Sheet | None":
-        def is_wide(header: list[str]) -> bool:
-            return len(header) > 1 and is_header(header)
-
-        table = find_table(path, is_wide, numeric=False, separators=NAMED_SEPARATORS)
-        if table is None:
-            return None
-        width, lines, rows = len(table.header), [], []
-        for line, cells in table.records():
-            lines.append(line)
-            rows.append([cell.strip() for cell in cells[:width]])
-            if len(rows) > MAX_ANIMALS or width > MAX_ANIMALS:
-                raise InputError(
-                    f"{path} has more than {MAX_ANIMALS:,} rows or columns, the limit."
-                )
-        if not rows:
-            raise InputError(f"{path} has no rows under its header.")
-        texts = np.array(rows, object)
-        numbers = np.broadcast_to(np.array(lines)[:, None], texts.shape)
-        return cls(table, list(map(table.name, table.header)), texts, numbers)
-
-    @classmethod
-    def with_column(cls, path: Path, name: str, cure: str = "") -> "Sheet":
-        sheet = cls.read(path, lambda header: name.lower() in map(str.lower, header))
-        if sheet is None:
-            widest = cls.read(path, lambda header: not any(map(is_number, header[1:])))
-            try:
-                find_column(widest.header if widest else [], name, path)
-            except InputError as error:
-                raise InputError(f"{error}{cure}") from None
-        assert sheet
-        return sheet
-
-    @property
-    def path(self) -> Path:
-        return self.table.path
-
-    def rows(self, kept: Sequence[int] | np.ndarray) -> "Sheet":
-        return replace(self, cells=self.cells[kept], lines=self.lines[kept])
-
-    def transposed(self, names: int, columns: list[int]) -> "Sheet":
-        """These `columns` become rows, under the `names` in another."""
-        return Sheet(self.table, self.words(names), self.cells.T[columns], self.lines.T[columns])
-
-    def has(self, name: str) -> bool:
-        return name.lower() in map(str.lower, self.header)
-
-    def column(self, name: str) -> int:
-        return find_column(self.header, name, self.path)
-
-    def words(self, column: int) -> list[str]:
-        return list(map(self.table.name, self.cells[:, column]))
-
-    def is_numeric(self, column: int) -> bool:
-        """Mostly, so that a slip of the hand is refused and does not make a region metadata."""
-        given = [cell for cell in self.cells[:, column] if not is_missing(cell)]
-        return 2 * sum(map(is_number, given)) >= len(given)
-
-    def numbers(self, columns: list[int]) -> np.ndarray:
-        texts = self.cells[:, columns]
-        values = self.table.parse(texts.ravel().tolist()).reshape(texts.shape)
-        for row, i in np.argwhere(~np.isfinite(values)):
-            if not is_missing(texts[row, i]):
-                raise InputError(
-                    f"{self.path}, line {self.lines[row, columns[i]]}: {self.header[columns[i]]} "
-                    f"is {texts[row, i][:40]!r}, which is not a number. Mend it, empty the cell, "
-                    "or give --ignore."
-                )
-        return values
-
-    def animal_column(self, taken: Iterable[int]) -> int | None:
-        """One of a usual name, or else the first of text in which no two rows are alike."""
-        free = [i for i in range(len(self.header)) if i not in taken]
-        whole = [i for i in free if not self.is_numeric(i) or all(map(str.isdigit, self.words(i)))]
-        named = any_column([self.header[i] for i in whole], ANIMAL_COLUMNS)
-        distinct = (i for i in whole if len(set(self.cells[:, i])) == len(self.cells))
-        return (
-            next((i for i in distinct if not self.is_numeric(i)), None)
-            if named is None
-            else whole[named]
-        )
 
 
 @dataclass(frozen=True)
@@ -156,7 +59,7 @@ def read_animals(
     sheet = Sheet.with_column(samples or path, factors[0], cure)
     taken = [sheet.column(name) for name in factors]
     sheet = sheet.rows([i for i, row in enumerate(sheet.cells) if _is_animal(row, taken)])
-    pointers = None if samples else _pointers(sheet)
+    pointers = None if samples else _pointers(sheet, ignore)
     named = sheet.animal_column([*taken, *([] if pointers is None else [pointers])])
     if named is None and samples:
         raise InputError(f"{samples} needs a column named animal, with the names in {path.name}.")
@@ -207,26 +110,15 @@ def _refuse_repeats(names: Iterable[object], what: str) -> None:
             raise InputError(f"{what} {name} {count} times. Keep one, or name them apart.")
 
 
-def _pointers(sheet: Sheet) -> int | None:
-    """The column that names each animal's counts. Beside regions, such a one is only metadata."""
-    for i in range(len(sheet.header)):
+def _pointers(sheet: Sheet, ignore: Sequence[str]) -> int | None:
+    """The column that names each animal's counts: by its name, or by what its first file holds."""
+    for i, name in enumerate(sheet.header):
         cells = [cell for cell in sheet.cells[:, i] if cell]
-        if cells and all(cell.lower().endswith(".csv") for cell in cells):
+        if cells and all(cell.lower().endswith(".csv") for cell in cells) and name not in ignore:
             first = sheet.path.parent / cells[0].replace("\\", "/")
-            numeric = sum(map(sheet.is_numeric, range(len(sheet.header))))
-            if numeric < 5 or (first.is_file() and Sheet.read(first, _is_counts)):
+            if Sheet.read(first, is_counts) if first.is_file() else name.lower() in POINTER_COLUMNS:
                 return i
     return None
-
-
-def _is_counts(header: list[str]) -> bool:
-    return any_column(header, ["region_id"]) is not None
-
-
-def read_counts(path: Path) -> Sheet:
-    if (counts := Sheet.read(path, _is_counts)) is None:
-        raise InputError(f"{path} has no column region_id, so it is no result of jaxcell count.")
-    return counts
 
 
 def _gathered(paths: list[Path], sheet: Sheet, value: str | None) -> tuple[list[str], np.ndarray]:

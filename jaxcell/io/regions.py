@@ -17,8 +17,9 @@ MAX_MASK_VOXELS = 1_000_000_000
 
 def read_regions(path: Path, ndim: int, shape: Shape | None) -> Regions:
     """`shape` is that of the image, where it is known."""
-    regions = _read_mask(path, ndim, shape) if is_image(path) else None
-    regions = regions or Regions(read_boxes(path, ndim, shape))
+    regions = (
+        _read_mask(path, ndim, shape) if is_image(path) else Regions(read_boxes(path, ndim, shape))
+    )
     if not 0 < len(regions.boxes) <= MAX_REGIONS:
         raise InputError(
             f"{path} has {len(regions.boxes)} regions, and jaxcell takes 1 to {MAX_REGIONS}. "

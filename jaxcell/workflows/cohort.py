@@ -1,30 +1,12 @@
 """`jaxcell cohort`."""
 
-import io
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from jaxcell.cohorts.comparisons import (
-    MIN_COMPARED,
-    TESTS,
-    compare_all,
-    compare_two,
-    false_discovery,
-)
-from jaxcell.cohorts.correlations import METHODS, MIN_CORRELATED, correlate, correlation_matrix
-from jaxcell.cohorts.networks import Network
-from jaxcell.cohorts.pls import MIN_BOOTSTRAPPED, partial_least_squares
 from jaxcell.errors import InputError
-from jaxcell.figures import cohorts as pictures
 from jaxcell.figures import encoded
 from jaxcell.figures.style import suffix_for
 from jaxcell.io.animals import Animals, read_animals
@@ -33,10 +15,10 @@ from jaxcell.io.places import local_paths, recorded_name
 from jaxcell.io.results import ResultFiles
 from jaxcell.io.tables import find_column
 from jaxcell.progress import listed, log
-from jaxcell.results import Findings, summarise
+from jaxcell.results import Findings
+from jaxcell.workflows.cohort_analyses import Analyses, Settings, file_names, levels_of, safe_name
 
 MAX_GROUPS = 30
-RESAMPLES = (20, 1_000_000)
 EDGE_P = 0.05
 
 
@@ -66,13 +48,13 @@ def cohort(
     a correlation with p below `edge_p`, or |r| of at least `edge_r`, or both if both are given.
     """
     edge_p = EDGE_P if edge_p is None and edge_r is None else edge_p
-    settings = _Settings(test.lower(), correlation.lower(), edge_p, edge_r, resamples, abs(seed))
+    settings = Settings(test.lower(), correlation.lower(), edge_p, edge_r, resamples, abs(seed))
     suffix, factors = suffix_for(figures), [group, *([within] if within else [])]
     sheet = Path(samples) if samples else None
     animals = read_animals(Path(table), sheet, factors, _each(behaviour), _each(ignore), value)
     saved = output and ResultFiles.in_folder(output, "cohort", local_paths(*animals.files))
     animals, notes = _checked(animals, factors, sheet or Path(table))
-    groups = _levels(animals.factors[0])
+    groups = levels_of(animals.factors[0])
     control = control and groups[find_column(groups, control, table, "group")]
 
     parts = {"": animals}
@@ -80,19 +62,21 @@ def cohort(
         if len(set(zip(animals.names, animals.factors[0], strict=True))) < len(animals.names):
             notes.append(f"Animals are measured again for each {within}, so levels are not pooled")
             parts = {}
-        for level, folder in _file_names(_levels(animals.factors[1])).items():
-            parts[f"{_safe(within)}_{folder}/"] = animals.where(animals.factors[1] == level)
+        for level, folder in file_names(levels_of(animals.factors[1])).items():
+            parts[f"{safe_name(within)}_{folder}/"] = animals.where(animals.factors[1] == level)
     tables: dict[str, Findings] = {}
     files: dict[str, Findings | bytes] = {}
     for folder, own in parts.items():
-        study = _Study(own, settings, control)
-        study.run()
-        notes += [f"{folder[:-1]}: " * bool(folder) + note for note in study.notes]
-        tables |= {folder + name: each for name, each in study.tables.items()}
+        analyses = Analyses(own, settings, control)
+        analyses.run()
+        notes += [f"{folder[:-1]}: " * bool(folder) + note for note in analyses.notes]
+        tables |= {folder + name: each for name, each in analyses.tables.items()}
         if saved:
-            files |= {folder + name + ".graphml": write() for name, write in study.graphs.items()}
             files |= {
-                folder + n + suffix: encoded(draw(), suffix) for n, draw in study.figures.items()
+                folder + name + ".graphml": write() for name, write in analyses.graphs.items()
+            }
+            files |= {
+                folder + n + suffix: encoded(draw(), suffix) for n, draw in analyses.figures.items()
             }
     for note in notes:
         log.warning("%s.", note)
@@ -106,43 +90,9 @@ def cohort(
     return tables
 
 
-@dataclass(frozen=True)
-class _Settings:
-    test: str
-    correlation: str
-    edge_p: float | None
-    edge_r: float | None
-    resamples: int
-    seed: int
-
-    def __post_init__(self) -> None:
-        for name, choices in ("test", TESTS), ("correlation", METHODS):
-            if getattr(self, name) not in choices:
-                raise InputError(f"--{name} is {' or '.join(choices)}, not {getattr(self, name)}.")
-        if not all(limit is None or 0 < limit <= 1 for limit in (self.edge_p, self.edge_r)):
-            raise InputError("--edge-p and --edge-r lie above 0 and up to 1.")
-        if not RESAMPLES[0] <= self.resamples <= RESAMPLES[1]:
-            raise InputError("--resamples is from {} to {:,}.".format(*RESAMPLES))
-
-
 def _each(names: Any) -> list[str]:
     given = [names] if isinstance(names, str) else names or []
     return [name.strip() for several in given for name in several.split(",") if name.strip()]
-
-
-def _levels(factor: Iterable[str]) -> list[str]:
-    """In the table's order."""
-    return list(dict.fromkeys(factor))
-
-
-def _safe(name: str) -> str:
-    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|\.$', "_", name.encode()[:100].decode(errors="ignore"))
-
-
-def _file_names(names: list[str]) -> dict[str, str]:
-    alike = Counter(_safe(name).casefold() for name in names)
-    numbered = enumerate(zip(names, map(_safe, names), strict=True), 1)
-    return {name: safe + f" ({i})" * (alike[safe.casefold()] > 1) for i, (name, safe) in numbered}
 
 
 def _checked(animals: Animals, factors: list[str], path: Path) -> tuple[Animals, list[str]]:
@@ -178,162 +128,3 @@ def _checked(animals: Animals, factors: list[str], path: Path) -> tuple[Animals,
             "summary.csv counts them"
         )
     return animals, notes
-
-
-@dataclass
-class _Study:
-    """The analyses of one set of animals. Figures and graphs are made only when they are saved."""
-
-    animals: Animals
-    settings: _Settings
-    control: str | None
-    tables: dict[str, Findings] = field(default_factory=dict)
-    figures: dict[str, Callable[[], Figure]] = field(default_factory=dict)
-    graphs: dict[str, Callable[[], bytes]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    def run(self) -> None:
-        factor, self.regions = self.animals.factors[0], np.array(self.animals.regions)
-        self.groups = {name: self.animals.where(factor == name) for name in _levels(factor)}
-        parts = []
-        for name, own in self.groups.items():
-            n, mean, sd = summarise(own.values)
-            counts = {"group": name, "region": self.regions, "n": n, "missing": len(own.names) - n}
-            parts.append(counts | {"mean": mean, "sd": sd, "sem": sd / np.sqrt(n.clip(1))})
-        self.tables["summary"] = Findings.stacked(parts)
-        self._compare()
-        self._correlate_behaviour()
-        self._project()
-        self._connect()
-
-    def _large(self, least: int, what: str) -> dict[str, Animals]:
-        if small := [
-            f"{n} ({len(g.names)})" for n, g in self.groups.items() if len(g.names) < least
-        ]:
-            self.notes.append(
-                f"Too small for {what}, which need {least} animals: {', '.join(small)}"
-            )
-        return {name: own for name, own in self.groups.items() if len(own.names) >= least}
-
-    def _tested(self, name: str, parts: list[dict[str, Any]]) -> Findings:
-        table = Findings.stacked(parts)
-        self.tables[name] = table = Findings({**table.columns, "q": false_discovery(table["p"])})
-        if untested := np.isnan(table["p"]).sum():
-            self.notes.append(
-                f"{untested} of {len(table)} rows of {name}.csv have too few values for a test, "
-                "or values that do not vary"
-            )
-        return table
-
-    def _compare(self) -> None:
-        groups = {n: g.values for n, g in self._large(MIN_COMPARED, "comparisons").items()}
-        pairs, test = list(combinations(groups, 2)), self.settings.test
-        if self.control:
-            pairs = [
-                (self.control, b) for b in groups if b != self.control and self.control in groups
-            ]
-        if not pairs:
-            self.notes.append("There are no two groups to compare")
-            return
-        parts = [
-            {"group_a": a, "group_b": b, "region": self.regions}
-            | compare_two(groups[a], groups[b], test)
-            for a, b in pairs
-        ]
-        table = self._tested("comparisons", parts)
-        self.figures["comparisons"] = partial(
-            pictures.comparisons_picture, groups, self.regions, table
-        )
-        if len(groups) > 2:
-            self._tested(
-                "anova", [{"region": self.regions} | compare_all([*groups.values()], test)]
-            )
-
-    def _correlate_behaviour(self) -> None:
-        parts: list[dict[str, Any]] = []
-        for score in self.animals.scores:
-            pooled = {"all groups": self.animals} if len(self.groups) > 1 else {}
-            for name, own in (self.groups | pooled).items():
-                if (n := np.isfinite(own.scores[score]).sum()) < MIN_CORRELATED:
-                    self.notes.append(f"{name} has {n} values of {score}, too few to correlate")
-                    continue
-                found = correlate(own.scores[score], own.values, self.settings.correlation)
-                parts.append(
-                    {"score": score, "group": name, "region": self.regions} | found._asdict()
-                )
-        if parts:
-            table = self._tested("behaviour", parts)
-            self.figures["behaviour"] = partial(pictures.behaviour_picture, table, self.regions)
-
-    def _project(self) -> None:
-        groups = self._large(MIN_BOOTSTRAPPED, "partial least squares")
-        if len(groups) < 2:
-            return
-        values = np.concatenate([own.values for own in groups.values()])
-        names = np.concatenate([own.names for own in groups.values()])
-        index = np.repeat(np.arange(len(groups)), [len(own.names) for own in groups.values()])
-        rng = np.random.default_rng(self.settings.seed)
-        found = partial_least_squares(values, index, self.settings.resamples, rng)
-        numbers, power = np.arange(1, len(found.p) + 1), found.singular_values**2
-        self.tables["pls_components"] = Findings(
-            {"component": numbers, "singular_value": found.singular_values}
-            | {"explained": power / (power.sum() or np.nan), "p": found.p}
-        )
-        words = np.array(list(groups))
-        columns = {
-            "regions": (
-                {"region": self.regions},
-                {"salience": found.saliences, "bootstrap_ratio": found.ratios},
-            ),
-            "groups": ({"group": words}, {"contrast": found.contrasts}),
-            "scores": ({"animal": names, "group": words[index]}, {"score": found.scores}),
-        }
-        for name, (labels, matrices) in columns.items():
-            self.tables[f"pls_{name}"] = Findings.stacked(
-                {"component": k} | labels | {n: each[:, k - 1] for n, each in matrices.items()}
-                for k in numbers
-            )
-        self.figures["pls"] = partial(pictures.pls_picture, found, words, index, self.regions)
-
-    def _connect(self) -> None:
-        settings, rows, nodes = self.settings, [], []
-        groups = self._large(MIN_CORRELATED, "correlations and networks")
-        for name, file in _file_names(list(groups)).items():
-            _, r, p = correlation_matrix(groups[name].values, settings.correlation)
-            is_edge = (np.abs(r) >= (settings.edge_r or 0)) & (p < (settings.edge_p or np.inf))
-            network = Network(np.where(is_edge & ~np.eye(len(r), dtype=bool), r, 0))
-            measures = {"degree": network.degree, "betweenness": network.betweenness}
-            measures |= {"hub": network.hubs}
-            nodes.append({"group": name, "region": self.regions} | measures)
-            sizes = {"group": name, "animals": len(groups[name].names), "nodes": len(r)}
-            rows.append(
-                sizes
-                | {"edges": network.degree.sum() // 2, **network.densities()}
-                | {"hubs": network.hubs.sum()}
-                | network.small_world(np.random.default_rng(settings.seed))
-            )
-            matrix = dict(zip(self.animals.regions, r, strict=True))
-            corner = "" if "region" in matrix else "region"
-            self.tables[f"correlation_{file}"] = Findings({corner: self.regions} | matrix)
-            self.graphs[f"network_{file}"] = partial(_graphml, network, p, self.regions, measures)
-            self.figures[f"correlation_{file}"] = partial(
-                pictures.matrix_picture, r, self.regions, name
-            )
-            self.figures[f"network_{file}"] = partial(
-                pictures.network_picture, network, self.regions, name
-            )
-        if rows:
-            self.tables |= {"networks": Findings.of(rows), "nodes": Findings.stacked(nodes)}
-            self.figures["networks"] = partial(pictures.networks_picture, self.tables["networks"])
-
-
-def _graphml(network: Network, p: np.ndarray, regions: np.ndarray, nodes: dict[str, Any]) -> bytes:
-    import networkx
-
-    graph, names = networkx.Graph(), regions.tolist()
-    graph.add_nodes_from(zip(names, Findings({"name": regions} | nodes).rows, strict=True))
-    for i, j in np.argwhere(np.triu(network.edges)).tolist():
-        r = float(network.weights[i, j])
-        graph.add_edge(names[i], names[j], weight=r, sign=int(np.sign(r)), p=float(p[i, j]))
-    networkx.write_graphml(graph, buffer := io.BytesIO(), named_key_ids=True)
-    return buffer.getvalue()

@@ -9,10 +9,10 @@ import numpy as np
 from jaxcell.errors import InputError
 from jaxcell.figures import encoded
 from jaxcell.figures.cells import map_picture
-from jaxcell.io.animals import Sheet, read_counts
 from jaxcell.io.folders import images_in, is_folder, points_in
 from jaxcell.io.outputs import atomic, check_output
 from jaxcell.io.places import is_path, local_paths
+from jaxcell.io.sheets import Sheet, read_counts
 from jaxcell.io.tables import any_column
 from jaxcell.metrics import Scores, match_points
 from jaxcell.morphology.maps import bin_cells

@@ -16,7 +16,6 @@ from jaxcell.blockwise import Budget, RunRecord
 from jaxcell.blockwise.record import record_folder
 from jaxcell.config import TrainingConfig
 from jaxcell.detection import Card, Model, bundled_model
-from jaxcell.detection.frame import place
 from jaxcell.detection.labelled import LabelledImage
 from jaxcell.detection.model import (
     EXPERTS_PICTURE,
@@ -27,8 +26,6 @@ from jaxcell.detection.model import (
 from jaxcell.errors import InputError
 from jaxcell.figures import encoded
 from jaxcell.figures.models import experts_picture, loss_picture
-from jaxcell.geometry import Box
-from jaxcell.io import Volume
 from jaxcell.io.folders import labelled_images_in, labels_beside
 from jaxcell.io.tables import as_csv
 from jaxcell.nets import design_network
@@ -38,17 +35,15 @@ from jaxcell.training.examples import BYTES_PER_VOXEL
 from jaxcell.training.fit import CURVE_COLUMNS, Fitted, Means, fit_model
 from jaxcell.training.routing import patches_by_expert
 from jaxcell.training.split import hold_out
-from jaxcell.tuning import new_card, tune_detector
+from jaxcell.tuning import tune_detector
 from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
-from jaxcell.workflows.models import guess_diameter
 from jaxcell.workflows.recipes import Recipe
+from jaxcell.workflows.starting_point import starting_point
 from jaxcell.workflows.tuning import log_validation
 
 MIN_POINTS = 4
 # Images that would take more of the memory budget than this are streamed from disk.
 IMAGES_SHARE = 0.25
-# Cells so small that the bundled model would multiply the voxels by more train from scratch.
-MAX_GROWTH_TO_FINE_TUNE = 4.0
 # Starting Python and importing JAX, and saving the model.
 OVERHEAD_SECONDS = 3.0
 
@@ -139,7 +134,10 @@ class Training:
     name: str = "step"
 
     def run(self) -> Model:
-        config, (card, origin) = self.recipe.config, self._starting_point()
+        config, (card, origin) = (
+            self.recipe.config,
+            starting_point(self.dataset, self.recipe, self.dark),
+        )
         images = [image for item in self.dataset for image in item.for_model(card)]
         held_out = hold_out(images, config.validation_share, config.seed)
         task = f"Training {self.recipe.name}" if origin is None else "Fine-tuning the bundled model"
@@ -193,24 +191,6 @@ class Training:
         held_out = hold_out(images, recipe.validation_share, recipe.seed)
         return fit_model(card, images, held_out, recipe, means, start).model
 
-    def _starting_point(self) -> tuple[Card, Model | None]:
-        """The card to train, and the bundled model if that is to be fine-tuned."""
-        (config, own), dark = self.recipe, self.dark
-        volumes = [item.volume for item in self.dataset]
-        ndim, by_size = volumes[0].ndim, sorted(volumes, key=lambda v: np.prod(v.known_voxel_size))
-        diameter = config.diameter or guess_diameter(volumes, bundled_model(ndim), dark)
-        typical = by_size[(len(volumes) - 1) // 2]
-        grid, architecture = design_network(config, typical.known_voxel_size, diameter, own)
-        if dark is None:
-            dark = _cells_are_dark(self.dataset, diameter)
-        is_usual = config.arch == "compact" and config.binned and not config.width_of("compact")
-        if config.fine_tune and is_usual:
-            bundled = bundled_model(ndim)
-            frame = place(typical, bundled.card, diameter)
-            if frame.factors.prod() >= 1 / MAX_GROWTH_TO_FINE_TUNE:
-                return new_card(bundled.card.architecture, frame.grid, dark), bundled
-        return new_card(architecture, grid, dark, own), None
-
     def _streaming_folder(self, images: Sequence[LabelledImage]) -> Path | None:
         size = BYTES_PER_VOXEL * sum(math.prod(i.volume.shape) * (1 + bool(i.mask)) for i in images)
         if size <= IMAGES_SHARE * self.budget.memory:
@@ -254,16 +234,3 @@ def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model])
         )
     history = after.card.training | {"start_f1": before.card.validation["f1"], "kept": share}
     return replace(model, card=replace(model.card, training=history))
-
-
-def _cells_are_dark(dataset: Sequence[Labelled], diameter: float) -> bool:
-    """Whether some hundred of the points are, on the whole, darker than their surroundings."""
-    marked = [(item.volume, point) for item in dataset for point in item.points]
-
-    def mean(volume: Volume, point: np.ndarray, reach: float) -> float:
-        voxel = np.minimum(np.rint(point), np.subtract(volume.shape, 1))
-        box = Box.of(voxel, voxel + 1).grown(np.rint(reach / np.array(volume.known_voxel_size)))
-        return float(volume.read(box.clipped(volume.shape)).mean())
-
-    some = marked[:: -(-len(marked) // 100)]
-    return sum(mean(*mark, 0.4 * diameter) - mean(*mark, 1.5 * diameter) for mark in some) < 0

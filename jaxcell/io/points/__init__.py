@@ -9,7 +9,16 @@ import numpy as np
 from jaxcell.errors import InputError
 from jaxcell.io.drawings import OUTLINES
 from jaxcell.io.formats import is_image
-from jaxcell.io.points import geojson, imagej, label_images, neuroglancer, tables, vaa3d, xml
+from jaxcell.io.points import (
+    exports,
+    geojson,
+    imagej,
+    label_images,
+    neuroglancer,
+    tables,
+    vaa3d,
+    xml,
+)
 from jaxcell.io.points.marks import Columns, Context, Export, Marks, Others
 from jaxcell.io.tables import MAX_TABLE_BYTES
 from jaxcell.progress import listed, log
@@ -37,9 +46,9 @@ SIGNS = {
 WRITERS: dict[str, tuple[tuple[str, ...], Callable[[Path, Export], None]]] = {
     "table": ((".csv", ".parquet"), tables.write_table),
     "napari": ((".csv",), tables.write_napari),
-    "fiji": ((".csv",), tables.write_fiji),
-    "imaris": ((".csv",), tables.write_imaris),
-    "qupath": ((".tsv", ".txt"), tables.write_qupath),
+    "fiji": ((".csv",), exports.write_fiji),
+    "imaris": ((".csv",), exports.write_imaris),
+    "qupath": ((".tsv", ".txt"), exports.write_qupath),
     "geojson": ((".geojson",), geojson.write_geojson),
     "vaa3d": ((".marker",), vaa3d.write_markers),
     "bcfind": ((".marker",), vaa3d.write_bcfind),

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxcell.errors import InputError
+from jaxcell.io.points.columns import axis_columns, find_points, is_blank
 from jaxcell.io.points.marks import Context, Export, Marks, write_rows
-from jaxcell.io.points.tables import axis_columns, find_points, is_blank
 from jaxcell.io.tables import Table, read_lines
 
 APO_COLUMNS = "n,orderinfo,name,comment,z,x,y"

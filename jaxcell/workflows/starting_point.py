@@ -1,0 +1,52 @@
+"""Where a training starts: the grid, the polarity, and the bundled weights if they suit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxcell.detection import Card, Model, bundled_model
+from jaxcell.detection.frame import place
+from jaxcell.geometry import Box
+from jaxcell.io import Volume
+from jaxcell.nets import design_network
+from jaxcell.tuning import new_card
+from jaxcell.workflows.datasets import Labelled
+from jaxcell.workflows.models import guess_diameter
+from jaxcell.workflows.recipes import Recipe
+
+# Cells so small that the bundled model would multiply the voxels by more train from scratch.
+MAX_GROWTH_TO_FINE_TUNE = 4.0
+
+
+def starting_point(
+    dataset: Sequence[Labelled], recipe: Recipe, dark: bool | None
+) -> tuple[Card, Model | None]:
+    """The card to train, and the bundled model if that is to be fine-tuned."""
+    config, own = recipe
+    volumes = [item.volume for item in dataset]
+    ndim, by_size = volumes[0].ndim, sorted(volumes, key=lambda v: np.prod(v.known_voxel_size))
+    diameter = config.diameter or guess_diameter(volumes, bundled_model(ndim), dark)
+    typical = by_size[(len(volumes) - 1) // 2]
+    grid, architecture = design_network(config, typical.known_voxel_size, diameter, own)
+    if dark is None:
+        dark = _cells_are_dark(dataset, diameter)
+    is_usual = config.arch == "compact" and config.binned and not config.width_of("compact")
+    if config.fine_tune and is_usual:
+        bundled = bundled_model(ndim)
+        frame = place(typical, bundled.card, diameter)
+        if frame.factors.prod() >= 1 / MAX_GROWTH_TO_FINE_TUNE:
+            return new_card(bundled.card.architecture, frame.grid, dark), bundled
+    return new_card(architecture, grid, dark, own), None
+
+
+def _cells_are_dark(dataset: Sequence[Labelled], diameter: float) -> bool:
+    """Whether some hundred of the points are, on the whole, darker than their surroundings."""
+    marked = [(item.volume, point) for item in dataset for point in item.points]
+
+    def mean(volume: Volume, point: np.ndarray, reach: float) -> float:
+        voxel = np.minimum(np.rint(point), np.subtract(volume.shape, 1))
+        box = Box.of(voxel, voxel + 1).grown(np.rint(reach / np.array(volume.known_voxel_size)))
+        return float(volume.read(box.clipped(volume.shape)).mean())
+
+    some = marked[:: -(-len(marked) // 100)]
+    return sum(mean(*mark, 0.4 * diameter) - mean(*mark, 1.5 * diameter) for mark in some) < 0
