@@ -214,7 +214,7 @@ CASES = {
         "detect", partial(small_images, size=SIZE, sides=([24, 80, 80], [64, 200, 200]))
     ),
     "segment": Case(
-        "segment", partial(search, shape=(1201, 3001), size=PLANE), {"stardist_2d": 5}, BOTH
+        "segment", partial(search, shape=(1201, 3001), size=PLANE), {"stardist_2d": None}, BOTH
     ),
     "suggest": Case("suggest", partial(search, shape=(41, 613, 719), output="crops"), {}, BOTH),
     "train": Case("train", partial(labelled, steps=300), {}, BOTH),

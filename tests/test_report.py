@@ -96,6 +96,15 @@ def test_only_what_is_shown_is_read(tmp_path):
     assert data["histogram"]["counts"][0] == 50_000
 
 
+def test_the_page_stays_small_however_the_cells_crowd(tmp_path):
+    rng = np.random.default_rng(0)
+    cells = jaxcell.Cells(
+        rng.uniform(0, 99, (400_000, 2)), *rng.uniform(4, 6, (3, 400_000)), (1, 1)
+    )
+    page = jaxcell.report(cells, tmp_path / "r.html", image=rng.random((100, 100)))
+    assert page.stat().st_size < 5e6 and "one cell in 5" in data_of(page)["fields"][0]["name"]
+
+
 def test_a_folder_with_an_empty_image(tmp_path):
     (tmp_path / "images").mkdir()
     for name, count in ("a", 30), ("b", 0):

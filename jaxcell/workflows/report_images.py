@@ -1,5 +1,6 @@
 """One image of a report: its cells, its fields, and the candidates that just failed there."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # For a table that says nothing of its cells' size, in the finest voxels.
 USUAL_WIDTH = 12
+# In all fields together. Packed tissue has fewer, and more would swell the page.
+MAX_MARKS = 80_000
 
 
 class Marked(NamedTuple):
@@ -122,8 +125,12 @@ class Shown:
         stacks = []
         for box, voxels in self.fields.items():
             rows = []
-            for kind, marked in self.marked.items():
-                positions, score, radius = marked.where(box.grown(2).contains(marked.positions))
+            near = {k: m.where(box.grown(2).contains(m.positions)) for k, m in self.marked.items()}
+            one_in = max(
+                1, math.ceil(sum(len(m.score) for m in near.values()) / (share * MAX_MARKS))
+            )
+            for kind, marked in near.items():
+                positions, score, radius = (column[::one_in] for column in marked)
                 radius = np.where(radius > 0, radius, self.diameter / 2)
                 places = np.pad(positions - box.start, [(0, 0), (3 - len(box.start), 0)])
                 numbers = np.c_[places, radius].round(2).tolist()
@@ -131,7 +138,8 @@ class Shown:
                 rows += [[*row, s, kind] for row, s in zip(numbers, scores, strict=True)]
             is_whole = box.shape == self.volume.shape
             stack = fields.stack_of(self.volume, box, voxels, self.diameter, self.greys, share)
-            stacks.append(stack | {"name": self.name + f" {box}" * (not is_whole), "cells": rows})
+            name = self.name + f" {box}" * (not is_whole) + f", one cell in {one_in}" * (one_in > 1)
+            stacks.append(stack | {"name": name, "cells": rows})
         return stacks
 
     def thumbnail(self, point: np.ndarray, score: float) -> dict[str, Any]:
