@@ -37,7 +37,12 @@ def check_model(model, shape=(260, 310)):
     assert farthest(cut.positions, whole.positions) < 0.01
 
 
-@pytest.mark.parametrize("arch", ["resunet", "se-unet", "eca-unet", "attention-unet", "mixture"])
+SLOW = ("resunet", "eca-unet", "attention-unet", "mixture")
+
+
+@pytest.mark.parametrize(
+    "arch", ["se-unet", *(pytest.param(a, marks=pytest.mark.slow) for a in SLOW)]
+)
 def test_each_architecture_trains_saves_loads_and_detects(labelled, tmp_path, arch):
     jaxcell.train(labelled[2], tmp_path / "model", arch=arch, config=SMALL, **OPTIONS)
     model = jaxcell.load_model(tmp_path / "model")
@@ -75,6 +80,7 @@ def test_a_module_that_cannot_serve_is_refused(labelled, arch, cause):
         jaxcell.train(labelled[2], arch=arch, **OPTIONS)
 
 
+@pytest.mark.slow
 def test_the_published_recipe_trains_on_bcfinds_folders_and_options_override_it(tmp_path, capsys):
     for seed, split in enumerate(["Train", "Test"]):
         image, centres = make_phantom((24, 64, 64), (2, 2, 2), 10, 60, seed)

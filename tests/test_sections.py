@@ -63,11 +63,13 @@ def test_the_four_maps_are_averaged_and_their_losses_summed():
 
 
 @pytest.mark.parametrize("arch", [name for name in SECTION_NETWORKS if name != "multiscale-fcrn"])
+@pytest.mark.slow
 def test_each_compared_network_learns(labelled, arch):
     config = replace(SMALL, arch=arch, width=8 if arch == "fcrn" else 3)
     check_model(jaxcell.train(labelled[2], config=config, **OPTIONS))
 
 
+@pytest.mark.slow
 def test_the_published_recipe_for_sections(labelled, tmp_path):
     recipe = read_config(TrainingConfig, CONFIGS / "published-sections.toml")
     assert (recipe.for_mask.arch, recipe.for_mask.learning_rate) == ("classic-unet", 1e-4)

@@ -45,6 +45,7 @@ def test_smooth_fields_have_unit_deviation_and_the_same_grain_along_each_axis():
     )
 
 
+@pytest.mark.slow
 def test_pretraining_makes_a_model_for_any_size(tmp_path):
     network = NetworkConfig("compact", (16,), (2, 2), (2,))
     config = PretrainingConfig((8.0, 8.0), (1.2, 1.2), (80, 80), 60, 400, 0.15, network)

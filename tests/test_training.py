@@ -74,6 +74,7 @@ def test_the_seed_and_the_steps_repeat_even_a_timed_run(labelled):
     assert (timed.card.training["seed"], steps) == (4, 200)
 
 
+@pytest.mark.slow
 def test_the_published_unet_learns_dark_cells_beside_a_background_image(tmp_path):
     image, centres = make_phantom((200, 200), VOXEL_SIZE[2], DIAMETER, 70)
     write_labelled(tmp_path / "data/a", 1000 - image, centres)
