@@ -105,7 +105,7 @@ class Scan:
     def compile_peaks(self, detector: DetectorConfig) -> None:
         """Ahead of its turn, so that it can go on beside the network's compiling."""
         if not self.by_components:
-            device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+            device = jax.device_put(np.zeros(()), jax.local_devices()[0]).sharding
             like: Any = jax.ShapeDtypeStruct(self.layout.window, np.float32, sharding=device)
             block = self.layout[0]
             arguments, settings = self._listing(
