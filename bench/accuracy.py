@@ -4,9 +4,23 @@ import argparse
 import json
 from pathlib import Path
 
-from datasets import SETS, command, f1_of, hardware, verdict
+from datasets import SETS, accuracy_of, command, hardware, verdict
 
-TARGETS = {"nuclei-lightsheet": 0.81, "embryo": 0.93, "nissl-mouse": 0.90, "nissl-rat": 0.75}
+TARGETS = {
+    "cfos-lightsheet": 0.62,
+    "microglia-lightsheet": 0.95,
+    "cfos-hippocampus": 0.86,
+    "tracer-macaque": 0.85,
+    "iba1-dab": 0.8,
+    "nissl-mouse": 0.93,
+    "nissl-rat": 0.79,
+    "dsb2018-fluo": 0.965,
+    "dsb2018-small": 0.93,
+    "nuclei-lightsheet": 0.82,
+    "embryo": 0.94,
+}
+# How far a count may be from the truth.
+COUNT_ERRORS = dict.fromkeys(TARGETS, 0.1) | {"cfos-lightsheet": 0.3}
 
 
 def main():
@@ -27,10 +41,11 @@ def main():
                 "train", folder / "train", "-o", model, *SETS[name].options, *budget
             )
             steps = json.loads((model / "card.json").read_text())["training"]["steps"]
-            f1 = f1_of(name, folder / "test", "--model", model)
+            f1, count = accuracy_of(name, folder / "test", "--model", model)
+            counted = "met" if abs(count - 1) <= COUNT_ERRORS[name] else "MISSED"
             print(
                 f"{name} seed {seed}: F1 {f1:.3f} ({verdict(f1, TARGETS[name])}), "
-                f"{steps} steps in {seconds:.0f} s",
+                f"count {count:.2f} ({counted}), {steps} steps in {seconds:.0f} s",
                 flush=True,
             )
 

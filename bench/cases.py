@@ -62,7 +62,7 @@ def search(folder, scale, args, shape, size=SIZE, diameter=DIAMETER, **more):
     """With `like` and a folder of data, the texture is that set's. Else it is a phantom's."""
     like, fill, dtype = (more.pop(name, None) for name in ("like", "fill", "dtype"))
     if like:
-        size, diameter, _ = SETS[like]
+        size, diameter = SETS[like][:2]
     base = first_image(args.data / like / "test") if like and args.data else None
     base = tissue(size, diameter, fill or 0.1)[0] if base is None else base
     if dtype:
@@ -198,6 +198,7 @@ CASES = {
     "light-sheet, no model": detect(
         LARGE, {"blob_dog": 20}, like="nuclei-lightsheet", model="none"
     ),
+    "c-Fos": detect((200, 1000, 1000), UNET, like="cfos-lightsheet"),
     "cells 5 voxels wide": detect((400, 600, 600), {"unet": 5}, **HUMAN),
     "one small volume": detect((64, 128, 128), like="nuclei-lightsheet"),
     "odd shape": detect((41, 613, 719), UNET, BOTH),
@@ -223,6 +224,7 @@ CASES = {
     "convert an image": Case("convert", converting, {}, BOTH),
     "convert points": Case("convert", partial(on_cells, output="a.xml"), {}, BOTH),
     "evaluate": Case("evaluate", scoring, {}, BOTH),
+    "filter": Case("filter", partial(on_cells, output="kept.csv", threshold=0.5), {}, BOTH),
     "map": Case("map", partial(on_cells, output="map.tif"), {}, BOTH),
     "register": Case("register", registering, {}, BOTH),
     "count": Case("count", partial(on_cells, output="counts.csv", regions=3), {}, BOTH),

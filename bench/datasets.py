@@ -18,6 +18,7 @@ class DataSet(NamedTuple):
     voxel_size: tuple[float, ...]
     diameter: float
     max_distance: float
+    dark: bool = False
 
     @property
     def options(self):
@@ -25,11 +26,29 @@ class DataSet(NamedTuple):
 
 
 SETS = {
+    "cfos-lightsheet": DataSet((6, 1.62, 1.62), 9, 7),
+    "microglia-lightsheet": DataSet((4, 1.6, 1.6), 13, 8),
+    "cfos-hippocampus": DataSet((0.625, 0.625), 9, 5),
+    "tracer-macaque": DataSet((2.59, 2.59), 16, 10),
+    "iba1-dab": DataSet((0.7, 0.7), 9, 7, dark=True),
+    "nissl-mouse": DataSet((0.46, 0.46), 7, 4, dark=True),
+    "nissl-rat": DataSet((0.346, 0.346), 10, 5, dark=True),
+    "dsb2018-fluo": DataSet((1, 1), 21, 10),
+    "dsb2018-small": DataSet((1, 1), 12, 6),
     "nuclei-lightsheet": DataSet((4, 0.75, 0.75), 10, 5),
     "embryo": DataSet((1.75, 0.8, 0.8), 14, 6),
-    "nissl-mouse": DataSet((0.46, 0.46), 7, 4),
-    "nissl-rat": DataSet((0.346, 0.346), 10, 5),
 }
+
+
+def labelled_images(folder):
+    """Each image's name, its voxels and its points, without jaxcell."""
+    from imageio.v3 import imread
+
+    ndim = len(SETS[folder.parent.name].voxel_size)
+    for table in sorted(folder.glob("*.csv")):
+        image = imread(next(p for p in folder.glob(f"{table.stem}.*") if p != table))
+        rows = [line.split(",")[:ndim] for line in table.read_text().split()[1:]]
+        yield table.stem, image, np.array(rows, float).reshape(-1, ndim)
 
 
 def first_image(folder):
@@ -81,13 +100,18 @@ def command(*args):
     return run(sys.executable, "-m", "jaxcell", *args)
 
 
-def f1_of(name, folder, *options):
-    """Pooled over a folder of labelled images, from `detect` with these options."""
+def accuracy_of(name, folder, *options):
+    """F1 and found over true cells, pooled over labelled images, with these options of detect."""
     with tempfile.TemporaryDirectory() as found:
         command("detect", folder, "-o", found, *SETS[name].options[:2], *options)
         distance = SETS[name].max_distance
         scores, _ = command("evaluate", found, folder, "--max-distance", distance, "--json")
-    return json.loads(scores)["f1"]
+    scores = json.loads(scores)
+    return scores["f1"], (scores["tp"] + scores["fp"]) / (scores["tp"] + scores["fn"])
+
+
+def f1_of(name, folder, *options):
+    return accuracy_of(name, folder, *options)[0]
 
 
 def processor():

@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from datasets import SETS, command, hardware, verdict
 
 import jaxcell
@@ -11,12 +12,12 @@ from jaxcell.config import SECTIONS
 from jaxcell.nets import count_parameters
 
 # The outline F-score and the count error.
-TARGETS = {"nissl-mouse": (0.90, 0.05), "nissl-rat": (0.76, 0.08)}
+TARGETS = {"nissl-mouse": (0.92, 0.05), "nissl-rat": (0.77, 0.08)}
 SHOWN = ("f1", "count_error", "outline_f1", "dice", "iou_f1")
 
 
 def scores_of(name, folder, **options):
-    size, diameter, distance = SETS[name]
+    size, diameter, distance, _ = SETS[name]
     with tempfile.TemporaryDirectory() as found:
         jaxcell.segment(folder, found, labels=found, voxel_size=size, diameter=diameter, **options)
         return jaxcell.evaluate(found, folder, distance, by_image=True).as_dict()
@@ -44,6 +45,16 @@ def outlines(args):
         print(f"count error {'met' if scores['count_error'] <= count_error else 'MISSED'}")
         show("  watershed", scores_of(name, folder, model=model, growth="watershed"))
         show("  components", scores_of(name, folder, model=model, centres="components"))
+
+
+def contrast(args):
+    """Outlines without a mask network, around the centres of the models that accuracy.py keeps."""
+    for name, (target, _) in TARGETS.items():
+        folder, f_scores = args.data / name / "test", []
+        for model in sorted(args.models.glob(f"{name}-[0-9]*")):
+            show(model.name, scores := scores_of(name, folder, model=model))
+            f_scores.append(scores["outline_f1"])
+        print(f"  mean {np.mean(f_scores):.3f}, {verdict(np.mean(f_scores), target)}")
         show("  bundled", scores_of(name, folder, dark=True))
 
 
@@ -57,11 +68,11 @@ def methods(args, name="nissl-mouse"):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["outlines", "methods"])
+    parser.add_argument("task", choices=["outlines", "contrast", "methods"])
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
     parser.add_argument("models", type=Path, help="where to keep the models")
     parser.add_argument("--arch", nargs="+", default=["compact", *SECTIONS])
     parser.add_argument("--minutes", type=float, default=3)
     arguments = parser.parse_args()
     print(hardware())
-    {"outlines": outlines, "methods": methods}[arguments.task](arguments)
+    {"outlines": outlines, "contrast": contrast, "methods": methods}[arguments.task](arguments)

@@ -10,31 +10,41 @@ from pathlib import Path
 
 import numpy as np
 from csbdeep.utils import normalize
-from datasets import SETS
+from datasets import SETS, labelled_images
 from imageio.v3 import imread
 from peers import best_seconds
 from scipy import ndimage
+from scipy.spatial import KDTree
 from stardist import Rays_GoldenSpiral, calculate_extents, fill_label_holes
 from stardist.models import Config2D, Config3D, StarDist2D, StarDist3D
 from tensorflow import keras
 
 
 def load(folder, ndim):
-    """Names, normalised images and masks."""
-    for mask in sorted(folder.glob("*_labels.*")):
-        name = mask.stem.removesuffix("_labels")
-        path = next(p for p in folder.glob(f"{name}.*") if p.suffix != ".csv")
-        image = imread(path)[..., :3] if ndim == 2 else imread(path)
-        labels = fill_label_holes(imread(mask).astype(np.int32))
+    """Names, normalised images and masks. A set without masks gets a ball on each point."""
+    known = SETS[folder.parent.name]
+    for name, image, points in labelled_images(folder):
+        if mask := next(folder.glob(f"{name}_labels.*"), None):
+            labels = fill_label_holes(imread(mask).astype(np.int32))
+        else:
+            voxels = np.moveaxis(np.indices(image.shape[:ndim]), 0, -1) * known.voxel_size
+            tree = KDTree(points * known.voxel_size)
+            nearest = tree.query(voxels, distance_upper_bound=known.diameter / 2)[1]
+            labels = ((nearest + 1) % (len(points) + 1)).astype(np.int32)
+        image = image[..., :3] if image.ndim > ndim else image[..., None]
         yield name, normalize(image, 1, 99.8, axis=tuple(range(ndim))), labels
 
 
-def configure(masks):
+def configure(masks, channels):
     """As in StarDist's examples, with patches small enough for many steps on a CPU."""
     options = {"train_tensorboard": False, "train_checkpoint": None}
     if masks[0].ndim == 2:
         return StarDist2D, Config2D(
-            n_channel_in=3, grid=(2, 2), train_patch_size=(128, 128), train_batch_size=4, **options
+            n_channel_in=channels,
+            grid=(2, 2),
+            train_patch_size=(128, 128),
+            train_batch_size=4,
+            **options,
         )
     extents = calculate_extents(masks)
     anisotropy = tuple(extents.max() / extents)
@@ -75,9 +85,11 @@ def main():
     ndim = len(SETS[args.set.name].voxel_size)
     keras.utils.set_random_seed(0)
     _, images, masks = zip(*load(args.set / "train", ndim), strict=True)
+    order = np.random.default_rng(0).permutation(len(images))
+    images, masks = ([each[i] for i in order] for each in (images, masks))
     held = max(1, round(0.15 * len(images)))
     validation = images[:held], masks[:held]
-    kind, config = configure(masks)
+    kind, config = configure(masks, images[0].shape[-1])
     with tempfile.TemporaryDirectory() as folder:
         model = kind(config, name="peer", basedir=folder)
         model.prepare_for_training()
@@ -92,6 +104,7 @@ def main():
         labels, _ = model.predict_instances(image)
         centres = ndimage.center_of_mass(labels > 0, labels, np.unique(labels[labels > 0]))
         header = ",".join("zyx"[-ndim:])
+        centres = np.reshape(centres, (-1, ndim))
         np.savetxt(args.output / f"{name}.csv", centres, "%.2f", ",", header=header, comments="")
     print(f"{args.set.name}: {deadline.steps} steps")
     if ndim == 2:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from jaxcell.workflows.estimation import dry_run as dry_run
     from jaxcell.workflows.evaluation import evaluate as evaluate
     from jaxcell.workflows.evaluation import precision_recall as precision_recall
+    from jaxcell.workflows.filtering import filter as filter
     from jaxcell.workflows.information import info as info
     from jaxcell.workflows.layering import layers as layers
     from jaxcell.workflows.mapping import map as map
@@ -58,6 +59,7 @@ _HOMES = {
     "detect": "workflows.detection",
     "dry_run": "workflows.estimation",
     "evaluate": "workflows.evaluation",
+    "filter": "workflows.filtering",
     "info": "workflows.information",
     "is_points": "io.points",
     "layers": "workflows.layering",
@@ -78,8 +80,8 @@ _HOMES = {
     "tune": "workflows.tuning",
     "write_labelled": "io.labelled",
 }
-# A star import leaves the built-in map alone.
-__all__ = [name for name in _HOMES if name != "map"]
+# A star import leaves the built-in filter and map alone.
+__all__ = [name for name in _HOMES if name not in ("filter", "map")]
 
 
 def __getattr__(name: str) -> Any:

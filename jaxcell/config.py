@@ -61,10 +61,20 @@ class DetectorConfig:
 
 @dataclass(frozen=True)
 class Normalisation:
-    """The network sees asinh((image - background) / unit); the unit is the larger of these."""
+    """How a network sees: by "local" contrast, or by the "global" levels of the image.
 
-    times_noise: float = 16.0
-    times_contrast: float = 0.5
+    `offset` is the camera's, in grey levels, or None to take it from each image. Stored models of
+    versions 1 and 2 are global. They see asinh((image - background) / unit), where the unit is the
+    larger of so many times the noise and the blobs' contrast.
+    """
+
+    method: str = "local"
+    offset: int | None = None
+    times_noise: float = 0.0
+    times_contrast: float = 0.0
+
+    def __post_init__(self) -> None:
+        _require(self.method in ("local", "global"), "method", "local or global")
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,7 @@ class NetworkConfig:
     top_experts: int = 0
     module: str = ""
     fields: str = ""
+    inputs: int = 1
 
     def __post_init__(self) -> None:
         _require(self.arch in (*ARCHITECTURES, OWN), "arch", _one_of(ARCHITECTURES))
@@ -135,6 +146,7 @@ LIMITS = {
     "checkpoint_seconds": (0, 10**6),
     "experts": (2, 64),
     "balance_weight": (0, 100),
+    "camera_offset": (0, 65535),
     "seed": (0, 2**32 - 1),
 }
 BUDGETS = ("minutes", "steps", "epochs")
@@ -183,6 +195,7 @@ class TrainingConfig:
     mask_share: float = 0.25
     mask_arch: str = "compact"
     mask_adam_rate: float | None = None
+    camera_offset: int | None = None
 
     def __post_init__(self) -> None:
         for key, choices in CHOICES.items():
@@ -246,8 +259,20 @@ class TrainingConfig:
 
 
 @dataclass(frozen=True)
+class RealSet:
+    """Labelled images in `folder`, from which this `share` of the patches is drawn."""
+
+    folder: str
+    voxel_size: Lengths
+    diameter: float
+    share: float
+    credit: str
+    channel: int | None = None
+
+
+@dataclass(frozen=True)
 class PretrainingConfig:
-    """The recipe of a bundled model. `configs/bundled-3d.toml` explains each key."""
+    """The recipe of a bundled model. `configs/bundled-2d.toml` explains each key."""
 
     cell: Lengths
     tolerance: Lengths
@@ -258,12 +283,16 @@ class PretrainingConfig:
     architecture: NetworkConfig
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
     seed: int = 0
+    dark: bool | None = None
+    real: tuple[RealSet, ...] = ()
 
     def __post_init__(self) -> None:
         ranks = {len(v) for v in (self.cell, self.tolerance, self.shape, self.architecture.stride)}
         _require(ranks in ({2}, {3}), "cell, tolerance, shape and stride", "all 2D or all 3D")
         _require(min(*self.cell, *self.tolerance, *self.shape) >= 1, "Each size", "1 or more")
         _require(self.images >= 10 and self.steps >= 1, "images and steps", "at least 10 and 1")
+        shares = [each.share for each in self.real]
+        _require(min(shares, default=1) > 0 and sum(shares) < 1, "The shares", "under 1 in all")
 
 
 def _require(holds: bool, name: str, rule: str) -> None:

@@ -1,4 +1,4 @@
-"""Binning, and a normalisation that does not depend on how many cells there are."""
+"""Binning, and the levels of a whole image."""
 
 import math
 from collections.abc import Iterable
@@ -20,6 +20,8 @@ GRAIN_BUMP = 13.0
 MAX_NOISE_GROWTH = 1.6
 PATCH_IN_CELLS = 2
 MAX_THREADS = 8
+# A few patches that rise this many times higher than all others hold a speck.
+SPECK_RATIO = 30
 
 
 class Levels(NamedTuple):
@@ -27,15 +29,18 @@ class Levels(NamedTuple):
 
     `noise` is the deviation of one step. `grain` is that of the white noise that would vary as
     much at the scale of a cell: it is larger after blur or compression, and in textured tissue.
+    `black` and `least` are those of its `Camera`, in the stored values.
     """
 
     background: float
     noise: float
     grain: float
     contrast: float
+    black: float = 0.0
+    least: float = 0.0
 
     def unit(self, rule: Normalisation) -> float:
-        """Noise sets the scale. Contrast can only lower the gain, in very clean images."""
+        """Of the global normalisation. Contrast can only lower the gain that noise sets."""
         return max(rule.times_noise * self.noise, rule.times_contrast * self.contrast)
 
 
@@ -61,7 +66,7 @@ def estimate_levels(tiles: Iterable[np.ndarray], cell: Lengths) -> Levels:
     with ThreadPoolExecutor(MAX_THREADS) as pool:
         each = (pool.map if len(tiles) > 1 else map)(partial(_patch_levels, patch=patch), tiles)
         per_patch = np.concatenate(list(each), 1)
-    background, noise, grain, contrast = per_patch
+    background, noise, grain, contrast = _without_specks(per_patch, len(cell))
     # Below this, differences are rounding and not noise.
     least = float(max(1e-4 * contrast.max(), 1e-5 * np.abs(background).max(), 1e-20))
     textured = noise > least
@@ -83,6 +88,16 @@ def estimate_levels(tiles: Iterable[np.ndarray], cell: Lengths) -> Levels:
     rarity = float(np.interp(blobs.sum() / textured.sum(), [0.1, 0.3], [1, 0]))
     level = max(fine, doubt * coarse, rarity * min(coarse, height / 8))
     return Levels(float(np.median(background[chosen])), level, coarse, height)
+
+
+def _without_specks(per_patch: np.ndarray, ndim: int) -> np.ndarray:
+    _, noise, _, contrast = per_patch
+    ranked = np.sort(contrast[noise > 0])
+    # A speck touches up to 2ⁿ patches, and a large image has several specks.
+    few = max(2 ** (ndim + 1), len(ranked) // 100)
+    if len(ranked) <= 2 * few:
+        return per_patch
+    return per_patch[:, contrast <= SPECK_RATIO * ranked[-1 - few]]
 
 
 def _smoothing(patch: Shape) -> Shape:

@@ -10,7 +10,7 @@ from jaxcell.geometry import Lengths
 
 # Candidates down to this share of the threshold count as doubtful.
 NEAR_MISS = 0.5
-MEASURES = ("score", "radius_um", "intensity")
+MEASURES = ("score", "radius_um", "intensity", "contrast")
 
 
 def row_type(ndim: int, descriptors: Sequence[str] = ()) -> np.dtype:
@@ -38,13 +38,19 @@ class Cells:
     record: dict[str, Any] = field(default_factory=dict, repr=False)
     descriptors: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
     labels: np.ndarray | None = field(default=None, repr=False)
+    contrast: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
+
+    def __post_init__(self) -> None:
+        if not len(self.contrast):
+            object.__setattr__(self, "contrast", np.full(len(self), np.nan, np.float32))
 
     @classmethod
     def of(cls, rows: np.ndarray, voxel_size: Lengths, record: dict[str, Any]) -> "Cells":
         """From an array of `row_type`, without a copy."""
-        positions, score, radius, intensity, *more = rows.dtype.names or ()
+        positions, score, radius, intensity, contrast, *more = rows.dtype.names or ()
         columns = rows[positions], rows[score], rows[radius], rows[intensity]
-        return cls(*columns, voxel_size, record, {name: rows[name] for name in more})
+        descriptors = {name: rows[name] for name in more}
+        return cls(*columns, voxel_size, record, descriptors, contrast=rows[contrast])
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -61,5 +67,5 @@ class Cells:
     def columns(self) -> dict[str, np.ndarray]:
         """The columns of `cells.csv`; `pandas.DataFrame(cells.columns)` makes a table of them."""
         axes = dict(zip("zyx"[-len(self.voxel_size) :], self.positions.T, strict=True))
-        ids = {"id": self.descriptors["id"]} if self.descriptors else {}
+        ids = {"id": self.descriptors["id"]} if "id" in self.descriptors else {}
         return ids | axes | {name: getattr(self, name) for name in MEASURES} | self.descriptors

@@ -1,4 +1,4 @@
-"""Tune the blob detector for F1 on validation data, with hyperopt's TPE."""
+"""Tune the blob detector for F1 and a true count on validation data, with hyperopt's TPE."""
 
 import math
 import time
@@ -33,7 +33,9 @@ MIN_TRIALS = 8
 RANGES = {"finest": (0.15, 0.8), "span": (0, 1), "scales": (0.51, 2.49), "overlap": (0.25, 0.9)}
 # What suits most data. The threshold is a share of the score of a perfectly drawn target.
 START = {"finest": 0.62, "span": 0.7, "scales": 1, "overlap": 0.65}
-USUAL_THRESHOLD = 0.33
+USUAL_THRESHOLD = 0.44
+# The F1 that is given up for a count that is nearer the truth: 0.02 for a tenth.
+COUNT_WEIGHT = 0.2
 
 
 def detector_at(diameter: float, trial: dict[str, Any] = START) -> DetectorConfig:
@@ -106,7 +108,7 @@ def tune_detector(
 
     TPE searches radii, ratio and overlap. The threshold needs no search: each trial scores all.
     A setting far from the usual one has to win by more than a few labels could by chance.
-    A `threshold` that is given is kept, to the nearest of those scored.
+    A `threshold` that is given is kept, and scored as the nearest of those tried.
     """
     from hyperopt import fmin, hp, tpe
     from hyperopt.fmin import generate_trials_to_calculate
@@ -124,11 +126,10 @@ def tune_detector(
         detector = detector_at(diameter, trial)
         counts = np.sum([region.counts(detector) for region in regions], axis=0)
         scores = [Scores(*row) for row in counts.tolist()]
-        f1 = ndimage.gaussian_filter1d([score.f1 for score in scores], 2)
         labels = max(scores[0].tp + scores[0].fn, 1)
-        merit = f1 - _unusualness(trial, model.card, sigma) / math.sqrt(labels)
+        merit = _merit(scores, 2) - _unusualness(trial, model.card, sigma) / math.sqrt(labels)
         best = int(np.argmax(merit if threshold is None else -np.abs(THRESHOLDS - threshold)))
-        detector = replace(detector, threshold=float(THRESHOLDS[best]))
+        detector = replace(detector, threshold=threshold or float(THRESHOLDS[best]))
         results.append((merit[best], detector, scores[best]))
         progress.update(len(results) / trials, f"trial {len(results)}")
         return -merit[best]
@@ -156,11 +157,20 @@ def tune_detector(
     return model
 
 
+def _merit(scores: Sequence[Scores], smoothing: float) -> np.ndarray:
+    """Of each of a run of thresholds: its F1, less the bias of its count."""
+    f1, bias = np.transpose(
+        [(s.f1, math.log((s.tp + s.fp + 1) / (s.tp + s.fn + 1))) for s in scores]
+    )
+    f1, bias = ndimage.gaussian_filter1d([f1, bias], smoothing)
+    return f1 - COUNT_WEIGHT * np.abs(bias)
+
+
 def _tune_components(model: Model, settings: DetectorConfig, regions: Sequence[_Region]) -> Model:
     """Each threshold makes other components, and so is a trial of its own."""
     trials = [replace(settings, threshold=float(t)) for t in COMPONENT_THRESHOLDS]
     scores = [sum((Scores(*r.counts(t)[0].tolist()) for r in regions), Scores()) for t in trials]
-    best = int(np.argmax(ndimage.gaussian_filter1d([score.f1 for score in scores], 1)))
+    best = int(np.argmax(_merit(scores, 1)))
     summary = model.card.validation | scores[best].as_dict()
     return replace(model, card=replace(model.card, components=trials[best], validation=summary))
 

@@ -2,6 +2,7 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 from scenes import DIAMETER, VOXEL_SIZE, write_labelled
@@ -68,3 +69,11 @@ def real_data():
     if "JAXCELL_DATA" not in os.environ:
         pytest.skip("JAXCELL_DATA names no folder of real data")
     return Path(os.environ["JAXCELL_DATA"])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_compiled_code():
+    """Each compiled kernel is mapped on its own, and Linux gives a process 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()

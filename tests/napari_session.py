@@ -4,12 +4,14 @@ It runs in a process of its own, in the folder that holds cells.csv and truth.cs
 """
 
 import time
+from pathlib import Path
 
 import napari
 import numpy as np
 from qtpy.QtWidgets import QApplication
 
 import jaxcell
+from jaxcell.napari_plugin.panel import Panel
 
 
 def wait_until(is_done):
@@ -69,4 +71,22 @@ assert "holds other corrections" in panel.status.value
 panel.model.value = "missing"
 press(panel.detect)
 assert "does not exist" in panel.status.value
+
+viewer.layers.clear()
+viewer.window.remove_dock_widget("all")
+*channels, opened = viewer.open("channels.csv", plugin="jaxcell")
+assert [layer.visible for layer in channels] == [False, True, True]
+viewer.reset_view()
+panel = Panel(viewer)
+assert (panel.image.value, panel.background.value) == (channels[2], channels[1])
+assert len(press(panel.detect).data) == len(opened.data) == 30
+panel.keep.native.click()
+assert jaxcell.info(next(Path("jaxcell-labels/data").glob("three*.tif")))["channels"] == "3"
+
+viewer.layers.clear()
+(colours,) = viewer.open("colours.tif", plugin="jaxcell")
+viewer.reset_view()
+panel = Panel(viewer)
+panel.diameter.value = 14
+assert colours.rgb and len(press(panel.detect).data) == 90
 viewer.close()

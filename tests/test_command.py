@@ -34,11 +34,11 @@ def test_detect_then_evaluate(run, models, tmp_path):
         "",
     )
     table = np.genfromtxt("out/cells.csv", delimiter=",", names=True)
-    assert table.dtype.names == ("z", "y", "x", "score", "radius_um", "intensity")
+    assert table.dtype.names == ("z", "y", "x", "score", "radius_um", "intensity", "contrast")
     np.testing.assert_allclose(table[["z", "y", "x"]].tolist(), sorted(CENTRES), atol=0.8)
     record = json.loads((tmp_path / "out/cells.json").read_text())
     assert record["input"] == str((tmp_path / "data/a.tif").resolve())
-    assert (record["version"], record["voxel_size"], record["diameter"]) == (1, [2, 0.8, 0.8], 10)
+    assert (record["version"], record["voxel_size"], record["diameter"]) == (2, [2, 0.8, 0.8], 10)
     _, out, _ = run("evaluate out/cells.csv data/a.csv --max-distance 2 --json")
     shares = {"precision": 1, "recall": 1, "f1": 1, "count_error": 0}
     assert json.loads(out) == shares | {"tp": 4, "fp": 0, "fn": 0}

@@ -78,14 +78,16 @@ def test_a_model_trained_on_a_crop_finds_its_cells_in_the_whole(model, ndim, lab
     whole = scene(LARGE[ndim], [])
     whole[tuple(map(slice, corner, corner + crop.shape))] = voxels
 
-    def interior(points):
-        margin = DIAMETER / np.array(VOXEL_SIZE[ndim])
+    def interior(points, across=1):
+        margin = DIAMETER / np.array(VOXEL_SIZE[ndim]) * (1, across, across)[-ndim:]
         return points[((points > margin) & (points < crop.shape - margin)).all(axis=1)]
 
     alone, within = detect(voxels, model).positions, detect(whole, model).positions - corner
     assert len(interior(alone)) > 30
     for some, others in [(alone, within), (within, alone)]:
-        assert jaxcell.evaluate(others, interior(some), 0.5, voxel_size=1).fn == 0
+        assert jaxcell.evaluate(others, interior(some), 2, voxel_size=1).fn == 0
+        # Further in, the tissue that a cell is compared with is the same too.
+        assert jaxcell.evaluate(others, interior(some, 3), 0.5, voxel_size=1).fn == 0
 
 
 def in_blocks(image, model, max_steps):
@@ -168,7 +170,7 @@ def test_a_diameter_option_rescales_the_model(models):
 def test_no_cells_is_a_success_that_evaluate_accepts(model, ndim, tmp_path, caplog):
     with caplog.at_level(logging.WARNING, "jaxcell"):
         detect(scene(SHAPE[ndim], []), model, output=tmp_path / "cells.csv")
-    header = ",".join("zyx"[-ndim:]) + ",score,radius_um,intensity\n"
+    header = ",".join("zyx"[-ndim:]) + ",score,radius_um,intensity,contrast\n"
     assert (tmp_path / "cells.csv").read_text() == header
     assert "top score" in caplog.text
     assert "threshold" in caplog.text
@@ -178,12 +180,18 @@ def test_no_cells_is_a_success_that_evaluate_accepts(model, ndim, tmp_path, capl
 
 
 def test_gain_offset_and_polarity_do_not_matter(model, ndim):
-    image = scene(SHAPE[ndim], spread_cells(SHAPE[ndim], 40))
+    centres = spread_cells(SHAPE[ndim], 40)
+    image = scene(SHAPE[ndim], centres)
     plain = detect(image, model)
-    for changed, dark in [(image * np.float32(1e-4), False), (5000 - image, True)]:
+    dimmed = detect(image * np.float32(1e-4), model)
+    np.testing.assert_allclose(dimmed.positions, plain.positions, atol=0.02)
+    np.testing.assert_allclose(dimmed.score, plain.score, atol=0.01)
+    # An offset that no camera has changes each cell's contrast, but not which cells there are.
+    for changed, dark in [(image + 20_000, False), (5000 - image, True)]:
         cells = detect(changed, model, dark=dark)
-        np.testing.assert_allclose(cells.positions, plain.positions, atol=0.02)
-    np.testing.assert_allclose(cells.intensity, 5000 - plain.intensity, rtol=1e-4)
+        assert errors(cells, centres) == (0, 0)
+        assert farthest(cells.positions_um, plain.positions_um) < 0.15 * DIAMETER
+    assert np.median(cells.intensity) == pytest.approx(5000 - np.median(plain.intensity), abs=3)
 
 
 def test_the_volume_is_never_read_whole(models, monkeypatch):

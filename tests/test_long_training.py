@@ -158,4 +158,5 @@ def test_a_version_1_checkpoint_goes_on(tmp_path, caplog):
     with caplog.at_level("INFO", "jaxcell"):
         model = jaxcell.train(tmp_path, tmp_path / "model", config=tmp_path / "recipe.toml")
     assert "Continuing from step 90" in caplog.text
+    assert model.card.normalisation.method == "global"
     assert curve_of(model)["step"].tolist() == [1, *range(10, 101, 10)]

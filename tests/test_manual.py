@@ -99,7 +99,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for name in "train", "crossval":
 
         def briefly(*arguments, function=getattr(jaxcell, name), **options):  # noqa: B008
-            brief = {"minutes": None, "steps": 2}
+            brief = {"minutes": None, "steps": 2, "checked": True}  # nobody corrects them here
             config = options.get("config") or jaxcell.TrainingConfig(tuning_steps=2)
             return function(*arguments, **options | brief | {"config": config})
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import DIAMETER, VOXEL_SIZE
+from scenes import DIAMETER, VOXEL_SIZE, three_channels
 
 import jaxcell
 from jaxcell.phantoms import make_phantom
@@ -25,6 +25,11 @@ def test_a_round_of_corrections_in_napari(tmp_path):
     jaxcell.convert(image, tmp_path / "brain.ome.zarr", voxel_size=VOXEL_SIZE[3])
     jaxcell.convert(truth, tmp_path / "truth.csv")
     jaxcell.detect(tmp_path / "brain.ome.zarr", tmp_path / "cells.csv", model="none", diameter=10)
+    channels, nothing = np.moveaxis(three_channels()[0], 0, -1), np.empty((0, 2))
+    jaxcell.write_labelled(tmp_path / "colours.tif", channels, (1, 1), nothing, colour=True)
+    jaxcell.write_labelled(tmp_path / "three.tif", channels, (1, 1), nothing)
+    chosen = {"channel": 2, "background_channel": 1, "diameter": 14}
+    jaxcell.detect(tmp_path / "three.tif", tmp_path / "channels.csv", **chosen)
     own = {f"XDG_{kind}_HOME": str(tmp_path) for kind in ("CONFIG", "CACHE", "DATA")}
     script = Path(__file__).with_name("napari_session.py")
     subprocess.run(

@@ -38,8 +38,8 @@ def test_a_diameter_that_is_a_quarter_off_costs_little(ndim, error):
 
 def test_simulated_tissue_that_no_model_has_seen(ndim):
     total = jaxcell.Scores()
-    for seed in range(900, 908):
-        image, centres, _ = simulate((30, 200, 200)[-ndim:], VOXEL_SIZE[ndim], 11, seed)
+    for seed in range(900, 940):
+        image, centres, _ = simulate((20, 160, 160)[-ndim:], VOXEL_SIZE[ndim], 11, seed)
         total += jaxcell.evaluate(detect(image, None, diameter=11), centres, 5)
     assert total.f1 > 0.75
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenes import DIAMETER, VOXEL_SIZE, farthest, scene
 from scipy import ndimage
+from scipy.spatial import KDTree
 from skimage.feature import blob_dog
 from skimage.measure import block_reduce
 
@@ -117,12 +118,15 @@ def test_model_none_agrees_with_a_scipy_pipeline(ndim):
     radii = DIAMETER / 2 * 1.4 ** np.arange(-1, 3)
     sigmas = radii[:, None] / np.sqrt(ndim) / grid.spacing
     gain = (1 + 1 / 1.4) ** (-ndim / 2) - 2.4 ** (-ndim / 2)
-    score = scipy_dog(block_reduce(image.astype(float), grid.binning, np.mean), sigmas) / gain
-    threshold = cells.record["detector"]["threshold"]
-    steps = np.argwhere((score == ndimage.maximum_filter(score, 3)) & (score > threshold))
+    height = scipy_dog(block_reduce(image.astype(float), grid.binning, np.mean), sigmas) / gain
+    steps = np.argwhere((height == ndimage.maximum_filter(height, 3)) & (height > 20))
     assert len(cells) == len(steps) >= 20
-    assert farthest((cells.positions + 0.5) / grid.binning - 0.5, steps) <= np.sqrt(ndim) / 2
-    np.testing.assert_allclose(np.sort(cells.score), np.sort(score[tuple(steps.T)]), rtol=1e-4)
+    own = (cells.positions + 0.5) / grid.binning - 0.5
+    assert farthest(own, steps) <= np.sqrt(ndim) / 2
+    # The tissue has 40 photons, with a deviation of 7 in each voxel, of which four are the floor.
+    unit = np.hypot(40, 4 * 7 / np.sqrt(np.prod(grid.binning)))
+    expected = height[tuple(steps[KDTree(steps).query(own)[1]].T)] / unit
+    np.testing.assert_allclose(cells.score, expected, rtol=0.1)
 
 
 def test_model_none_finds_what_blob_dog_finds(ndim):

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import shutil
 
 import numpy as np
@@ -67,6 +68,9 @@ def test_the_page_works_in_a_browser_and_asks_for_nothing(run):
         limit = data_of(folder / "r.html")["histogram"]["thresholds"][70]
         assert f"would count {(cells.score >= limit).sum()} cells" in page.inner_text("#count")
         assert shown(7) < before
+        *words, value = shlex.split(page.inner_text("#command"))
+        assert words == ["jaxcell", "filter", f"{MARKUP}&.csv", "-o", "kept.csv", "--threshold"]
+        assert len(jaxcell.filter(cells, threshold=float(value))) == (cells.score >= limit).sum()
         page.fill("#threshold", "0")
         assert f"about {len(every)} cells" in page.inner_text("#count")
         assert [event for event in events if not event.startswith("data:")] == [page.url]

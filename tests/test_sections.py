@@ -97,3 +97,9 @@ def test_other_centres_are_found_once_whatever_the_blocks(monkeypatch, centres):
 def test_centres_that_do_not_suit_the_model_are_refused():
     with pytest.raises(InputError, match="components needs a model"):
         detect(np.zeros((50, 50)), "none", centres="components")
+
+
+def test_the_model_for_stained_sections_takes_other_centres_too():
+    image, truth = make_phantom((200, 200), VOXEL_SIZE[2], DIAMETER, 20)
+    cells = detect(1000 - image, None, centres="components", dark=True)
+    assert cells.record["centres"] == "components" and jaxcell.evaluate(cells, truth, 4).f1 > 0.9

@@ -97,7 +97,7 @@ def test_a_slide_gives_a_table_labels_and_outlines_that_agree(tmp_path, capsys):
     [
         ((420, 390), 0.7, "none"),
         ((600, 640), (0.5, 0.41), None),
-        ((24, 300, 60), VOXEL_SIZE[3], "none"),
+        ((24, 380, 60), VOXEL_SIZE[3], "none"),
     ],
     ids=["2d", "resampled", "3d"],
 )
@@ -176,7 +176,7 @@ def test_a_stopped_run_outlines_only_what_is_left(tmp_path, monkeypatch):
 def test_more_cells_than_16_bits_can_number():
     y, x = np.indices((1560, 1560)) % 6 - 2
     image = photograph(np.exp(-(y**2 + x**2) / 2.5), np.random.default_rng(0), photons=3000)
-    cells = jaxcell.segment(image, voxel_size=1, diameter=3.5, model="none", threshold=300)
+    cells = jaxcell.segment(image, voxel_size=1, diameter=3.5, model="none", threshold=0.2)
     assert len(cells) > 2**16
     assert np.array_equal(
         cells.labels[tuple(np.rint(cells.positions).astype(int).T)], cells.columns["id"]

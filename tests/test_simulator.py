@@ -4,6 +4,7 @@ from scipy import ndimage
 
 import jaxcell
 from jaxcell.config import NetworkConfig, PretrainingConfig
+from jaxcell.detection.model import BUNDLED
 from jaxcell.io.configs import read_config
 from jaxcell.phantoms import simulate
 from jaxcell.phantoms.canvas import Canvas
@@ -55,11 +56,20 @@ def test_pretraining_makes_a_model_for_any_size(tmp_path):
     assert jaxcell.evaluate(cells, centres, 7).f1 > 0.85
 
 
-def test_the_bundled_models_are_those_of_their_configs(ndim, request):
+@pytest.mark.parametrize("name", ["2d", "2d-dark", "3d", "3d-thin"])
+def test_the_bundled_models_are_those_of_their_configs(name, request):
     config = read_config(
-        PretrainingConfig, request.config.rootpath / f"configs/bundled-{ndim}d.toml"
+        PretrainingConfig, request.config.rootpath / f"configs/bundled-{name}.toml"
     )
-    card = jaxcell.detection.bundled_model(ndim).card
+    card = jaxcell.load_model(BUNDLED / name).card
     assert (card.architecture, card.tolerance) == (config.architecture, config.tolerance)
     assert card.grid.cell == pytest.approx(config.cell)
     assert (card.training["steps"], card.training["simulated"]) == (config.steps, config.images)
+    assert card.training["real"] == {each.folder: each.credit for each in config.real}
+    assert card.detector.threshold == config.threshold
+    assert all(each.folder.endswith("/train") for each in config.real)
+
+
+def test_a_recipe_with_real_images_asks_where_they_are(request, tmp_path):
+    with pytest.raises(jaxcell.InputError, match="--data"):
+        jaxcell.pretrain(request.config.rootpath / "configs/bundled-2d.toml", tmp_path / "model")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxcell
+from jaxcell.phantoms import draw_cells, photograph, scatter_cells
 
 STORED = Path(__file__).parent / "stored"
 
@@ -58,3 +59,50 @@ def test_a_version_1_run_continues(tmp_path):
     options = {"model": STORED / "model-v1", "voxel_size": 0.7, "shard": "2/2"}
     cells = jaxcell.detect(STORED / "phantom.png", tmp_path / "cells.csv", **options)
     assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 0.2).f1 == 1
+
+
+def test_a_speck_does_not_blind_a_version_1_model():
+    rng = np.random.default_rng(0)
+    centres = scatter_cells((400, 400), (0.7, 0.7), 40, 14, rng) * 0.9 + 40
+    image = photograph(draw_cells((400, 400), (0.7, 0.7), centres, 10, rng), rng, photons=30)
+    clean = jaxcell.detect(image, model=STORED / "model-v1", voxel_size=0.7)
+    image[2:14, 2:14] = 65535
+    cells = jaxcell.detect(image, model=STORED / "model-v1", voxel_size=0.7)
+    assert len(clean) > 35
+    assert jaxcell.evaluate(cells, clean, 1).fn == 0
+
+
+def test_a_version_1_model_sees_colour_as_luminance_and_refuses_channels():
+    grey = jaxcell.open_image(STORED / "phantom.png")[...]
+    options = {"model": STORED / "model-v1", "voxel_size": 0.7}
+    cells = jaxcell.detect(np.dstack([grey] * 3), axes="yxs", **options)
+    assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 0.2).f1 == 1
+    with pytest.raises(jaxcell.InputError, match="trained on one channel"):
+        jaxcell.detect(np.dstack([grey] * 2), axes="yxc", channel="0,1", **options)
+
+
+def test_a_version_1_table_has_no_contrast_and_can_be_filtered():
+    cells = jaxcell.read_cells(STORED / "cells-v1.csv")
+    assert np.isnan(cells.contrast).all()
+    kept = jaxcell.filter(STORED / "cells-v1.csv", threshold=np.median(cells.score))
+    assert len(kept) == 6
+
+
+def test_a_version_3_model_and_its_version_2_run_and_table(tmp_path):
+    """The run holds the first of two shards."""
+    grey, stored = jaxcell.open_image(STORED / "phantom.png")[...], STORED / "cells-v2.csv"
+    shutil.copytree(STORED / "run-v2", tmp_path / "cells.csv.run")
+    options = {"model": STORED / "model-v3", "voxel_size": 0.7, "axes": "cyx", "shard": "2/2"}
+    cells = jaxcell.detect(np.stack([0 * grey + 60, grey]), tmp_path / "cells.csv", **options)
+    assert (cells.record["channel"], cells.record["background_channel"]) == (1, 0)
+    assert jaxcell.evaluate(STORED / "cells-v1.csv", np.asarray(cells), 2).f1 == 1
+    for name, column in jaxcell.read_cells(stored).columns.items():
+        np.testing.assert_allclose(cells.columns[name], column, rtol=2e-3, atol=2e-3)
+
+
+def test_a_version_1_note_of_suggestions_is_heeded(tmp_path):
+    shutil.copy(STORED / "suggested-v1.json", tmp_path / "suggested.json")
+    shutil.copy(STORED / "phantom.png", tmp_path / "a.png")
+    shutil.copy(STORED / "cells-v1.csv", tmp_path / "a.csv")
+    with pytest.raises(jaxcell.InputError, match="--checked"):
+        jaxcell.train(tmp_path, voxel_size=0.7)

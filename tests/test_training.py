@@ -140,7 +140,9 @@ def test_the_validation_share_is_met_and_carries_no_loss(count):
 
     config = TrainingConfig(batch_size=20, augmentation=0)
     example = Store(config).example(images[0], Box((0, 0), (160, 80)))
-    example = replace(example, bins=lambda voxels: np.where(voxels[1] + 0 * voxels[0] < 80, 1e6, 0))
+    example = replace(
+        example, bins=lambda voxels: np.where(voxels[1] + 0 * voxels[0] < 80, 1e6, 0)[None]
+    )
     batch = PatchSampler([example], (32, 32), config).batch(0)
     held = batch.images > 5
     assert held.any() and batch.weights.any()

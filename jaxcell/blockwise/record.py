@@ -20,7 +20,7 @@ from jaxcell.geometry import Box
 from jaxcell.io import Volume
 from jaxcell.io.outputs import read_versioned, write_json, writing
 
-FORMAT, VERSION = "jaxcell-run", 1
+FORMAT, VERSION = "jaxcell-run", 2
 IDENTITY = "run.json"
 OUR_FILES = re.compile(r".+\.(journal|lock|settled|checkpoint)|run\.json|image|\..*")
 

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import jaxcell
 from jaxcell.cli.options import (
     Axes,
+    BackgroundChannel,
     Channel,
     Image,
     MarkerOrigin,
@@ -46,10 +47,28 @@ def report(
     voxel_size: VoxelSize = None,
     axes: Axes = None,
     channel: Channel = None,
+    background_channel: BackgroundChannel = None,
     marker_origin: MarkerOrigin = None,
 ) -> None:
     """Write one web page with the cells over their image."""
     jaxcell.report(**locals())
+
+
+@app.command("filter")
+def filter_cells(
+    cells: Annotated[Path, Argument(help="A table of cells, or a folder of them.")],
+    output: Annotated[Path, output_option("A .csv or .parquet file; a folder for a folder.")],
+    threshold: Annotated[float | None, Option(help="The least score of a cell.")] = None,
+    min: Annotated[
+        list[str] | None, Option(metavar="COLUMN=N", help="Such as contrast=0.3.")
+    ] = None,
+    max: Annotated[
+        list[str] | None, Option(metavar="COLUMN=N", help="Such as radius_um=8.")
+    ] = None,
+    voxel_size: VoxelSize = None,
+) -> None:
+    """Keep the cells within some limits, with no new search."""
+    jaxcell.filter(**locals())
 
 
 @app.command("map")

@@ -11,6 +11,7 @@ from jaxcell import heap
 from jaxcell.cli.options import (
     AsJson,
     Axes,
+    BackgroundChannel,
     Centres,
     Channel,
     Dark,
@@ -56,6 +57,7 @@ def detect(
     centres: Centres = None,
     axes: Axes = None,
     channel: Channel = None,
+    background_channel: BackgroundChannel = None,
     level: Level = 0,
     time: Time = None,
     mask: TissueMask = None,
@@ -86,6 +88,7 @@ def segment(
     centres: Centres = None,
     axes: Axes = None,
     channel: Channel = None,
+    background_channel: BackgroundChannel = None,
     level: Level = 0,
     time: Time = None,
     mask: TissueMask = None,

@@ -12,8 +12,10 @@ from jaxcell.cli.options import (
     ARCH_HELP,
     AsJson,
     Axes,
+    BackgroundChannel,
     Border,
     Channel,
+    Checked,
     Config,
     Dark,
     DataDir,
@@ -52,7 +54,9 @@ def train(
     dark: Dark = None,
     axes: Axes = None,
     channel: Channel = None,
+    background_channel: BackgroundChannel = None,
     marker_origin: MarkerOrigin = None,
+    checked: Checked = False,
     memory: Memory = None,
 ) -> None:
     """Train a model on clicked points. If it is stopped, the same command continues."""
@@ -79,7 +83,9 @@ def crossval(
     dark: Dark = None,
     axes: Axes = None,
     channel: Channel = None,
+    background_channel: BackgroundChannel = None,
     marker_origin: MarkerOrigin = None,
+    checked: Checked = False,
     memory: Memory = None,
     as_json: AsJson = False,
 ) -> None:
@@ -91,20 +97,26 @@ def crossval(
 
 @app.command()
 def tune(
-    model: Annotated[Path, Argument(help="A model's folder.")],
+    model: Annotated[str, Argument(help="A model's folder, or 'bundled'.")],
     data: DataDir,
     output: Annotated[
         Path | None, output_option("Save a copy here. Default: update the card.")
     ] = None,
     voxel_size: VoxelSize = None,
+    diameter: Diameter = None,
+    dark: Dark = None,
     max_distance: Annotated[float | None, Option(help="In µm. Default: a cell's radius.")] = None,
     trials: Annotated[int, Option(help="Steps of the search.")] = 50,
     seed: Seed = 0,
     axes: Axes = None,
     channel: Channel = None,
+    background_channel: BackgroundChannel = None,
     marker_origin: MarkerOrigin = None,
+    checked: Checked = False,
 ) -> None:
-    """Tune a model's detector on labelled images."""
+    """Tune a model's detector on labelled images, in seconds."""
+    if output is None and model.lower() == "bundled" and not Path(model).exists():
+        raise jaxcell.InputError("The bundled model stays as it is. Name the tuned one with -o.")
     jaxcell.tune(**locals())
 
 
@@ -119,6 +131,7 @@ def suggest(
     dark: Dark = None,
     axes: Axes = None,
     channel: Channel = None,
+    background_channel: BackgroundChannel = None,
 ) -> None:
     """Cut out the crops that are most worth labelling next."""
     jaxcell.suggest(**locals())
@@ -128,8 +141,9 @@ def suggest(
 def pretrain(
     config: Annotated[Path, Argument(help="A TOML recipe, such as configs/bundled-3d.toml.")],
     output: Annotated[Path, output_option("The folder for the model.")],
+    data: Annotated[Path | None, Option(help="The folder of the real sets that it names.")] = None,
 ) -> None:
-    """Train a general model on simulated images."""
+    """Train a general model on simulated images, and on real ones if the recipe has any."""
     jaxcell.pretrain(**locals())
 
 

@@ -13,7 +13,13 @@ VoxelSize = Annotated[str | None, Option(metavar="Z,Y,X", help="In µm. Default:
 Diameter = Annotated[float | None, Option(help="A typical cell's diameter in µm.")]
 Dark = Annotated[bool | None, Option("--dark/--bright", help="Cells against their background.")]
 Axes = Annotated[str | None, Option(help="The stored axes, such as zcyx. Default: from the file.")]
-Channel = Annotated[int | None, Option(help="The channel with the cells, from 0.")]
+Channel = Annotated[
+    str | None, Option(metavar="N,N", help="Those with the cells, from 0. Default: the model's.")
+]
+BackgroundChannel = Annotated[int | None, Option(help="The channel with autofluorescence alone.")]
+Checked = Annotated[
+    bool, Option("--checked", help="Suggested points that are unchanged were seen to be right.")
+]
 MarkerOrigin = Annotated[int | None, Option(help="Whether Vaa3D's files count from 0 or 1.")]
 ModelName = Annotated[str | None, Option(help="A model's folder, or 'none'. Default: bundled.")]
 Image = Annotated[str, Argument(help="An image's file, folder or URL; or a folder of planes.")]

@@ -1,20 +1,23 @@
-"""Detection without a network: the scales, and a threshold from the image's noise."""
+"""Detection without a network: the scales, and what tells a blob from noise."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
+from jaxcell.channels import Channels
 from jaxcell.config import DetectorConfig
-from jaxcell.detection.scan import Candidates
+from jaxcell.contrast import Pooling, Tissue
 from jaxcell.geometry import Grid, Shape
-from jaxcell.intensity import Levels
 from jaxcell.peaks import gaussian_sigmas, gaussian_taps
 
 RATIO = 1.4
-THRESHOLD_IN_NOISE = 7.0
-# In packed tissue the grain is mostly cells, and must not lift the threshold past this.
-MAX_SHARE_OF_CONTRAST = 0.27
+# A blob's least contrast, and its least height in deviations of the noise after the DoG.
+THRESHOLD, THRESHOLD_IN_NOISE = 0.15, 7.0
+# The highest score that smooth noise is taken to reach. A rougher texture is other cells.
+MAX_GRAIN = 0.26
+HOT_RATIO = 2.0
 # The corner of a bright slab falls away in up to 73% of the directions.
 MIN_ENCLOSED = 0.76
 
@@ -22,25 +25,44 @@ MIN_ENCLOSED = 0.76
 def blob_scales(grid: Grid, min_max: bool = False) -> DetectorConfig:
     """Three scales around the cell's radius. Those that only smooth, for min-max, are finer."""
     middle = grid.diameter / 2 / RATIO**min_max
-    return DetectorConfig(middle / RATIO, middle * RATIO, RATIO)
+    return DetectorConfig(middle / RATIO, middle * RATIO, RATIO, threshold=THRESHOLD)
 
 
-def blob_threshold(grid: Grid, levels: Levels) -> float:
-    """A threshold that noise does not reach."""
-    detector = blob_scales(grid)
+def noise_bar(tissue: Tissue, unit: Any, grid: Grid, channels: Channels) -> Any:
+    """For each pool, the score that its noise does not reach. `unit` is each channel's light."""
+    xp, detector, own = unit.__array_namespace__(), blob_scales(grid), channels.grey(unit)
     gain = _noise_gain(grid, detector, *_far_from_faces(grid))[0] / detector.gain(grid.ndim)
-    low, high = (THRESHOLD_IN_NOISE * gain * spread for spread in (levels.noise, levels.grain))
-    return float(np.clip(MAX_SHARE_OF_CONTRAST * levels.contrast or high, low, high))
+
+    def reached_by(each: Any) -> Any:
+        noise = xp.sqrt(sum((w * each[i]) ** 2 for i, w in enumerate(channels.weights))) / own
+        if channels.background is not None:  # a difference has the noise of both
+            noise = xp.hypot(noise, each[-1] / unit[-1])
+        return THRESHOLD_IN_NOISE * float(gain) * noise
+
+    grain = tissue.texture * math.sqrt(math.prod(Pooling.of(grid).size))
+    if grid.ndim == 3:  # noise that is smooth within planes is likely to be so across them
+        grain = grain * xp.sqrt(grain / (tissue.noise + 1e-30))
+    return xp.maximum(reached_by(tissue.noise), xp.minimum(reached_by(grain), MAX_GRAIN))
 
 
-def true_blobs(found: Candidates, grid: Grid, shape: Shape, detector: DetectorConfig) -> Candidates:
-    """Drop edges and corners, and the noise that mirroring amplifies near the volume's faces."""
-    steps = np.clip(np.rint(found.positions).astype(int), 0, np.subtract(shape, 1))
-    louder = _noise_gain(grid, detector, steps, shape)
-    louder /= _noise_gain(grid, detector, *_far_from_faces(grid))
-    return found.select(
-        (found.enclosed >= MIN_ENCLOSED) & (found.score > detector.threshold * louder)
+def without_hot_voxels(image: Any, left: Any, right: Any, level: Any) -> Any:
+    """No step of a cell rises many times higher over the tissue than both of its neighbours."""
+    xp = image.__array_namespace__()
+    beside = xp.maximum(left, right)
+    most = beside + HOT_RATIO * xp.abs(beside - level) + xp.abs(level)
+    return xp.minimum(image, most)
+
+
+def above_noise(
+    positions: np.ndarray, score: np.ndarray, bar: np.ndarray, grid: Grid, shape: Shape
+) -> np.ndarray:
+    """The `bar` is higher near the volume's faces, where mirroring amplifies noise."""
+    steps, detector = (
+        np.clip(np.rint(positions).astype(int), 0, np.subtract(shape, 1)),
+        blob_scales(grid),
     )
+    louder = _noise_gain(grid, detector, steps, shape)
+    return score > bar * louder / _noise_gain(grid, detector, *_far_from_faces(grid))
 
 
 def _far_from_faces(grid: Grid) -> tuple[np.ndarray, Shape]:

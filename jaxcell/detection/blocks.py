@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxcell.blockwise import Block, Mask, Result
 from jaxcell.config import DetectorConfig
-from jaxcell.detection.blobs import true_blobs
+from jaxcell.detection.blobs import MIN_ENCLOSED, above_noise
 from jaxcell.detection.frame import Frame
 from jaxcell.detection.sample import is_constant
 from jaxcell.detection.scan import Scan
@@ -17,7 +17,7 @@ from jaxcell.detection.steps import as_bytes
 
 @dataclass
 class BlockStep:
-    """A result's rows are the position in voxels, score, radius, intensity and 1 inside the mask.
+    """A result's rows are the position in voxels, score, radius, intensity, `inside` and contrast.
 
     It can be pickled until it is first used.
     """
@@ -45,10 +45,13 @@ class BlockStep:
         maps = scan.draw(block, voxels, devices[(turn - 1) % len(devices)])
         found, top = scan.peaks(block, maps, self.detector)
         if scan.network is None:
-            found = true_blobs(found, scan.grid, scan.layout.shape, self.detector)
+            where = scan.grid, scan.layout.shape
+            stands_out = above_noise(found.positions, found.score, found.bar, *where)
+            found = found.select(stands_out & (found.enclosed >= MIN_ENCLOSED))
         positions = self.frame.from_view(scan.grid.to_voxels(found.positions))
         inside = self.mask.contains(positions) if self.mask else np.ones(len(positions))
-        rows = np.column_stack([positions, found.score, found.radius, found.intensity, inside])
+        measures = found.score, found.radius, found.intensity, inside, found.contrast
+        rows = np.column_stack([positions, *measures])
         raster = b""
         if self.keeps_map:
             own = np.asarray(as_bytes(maps.centres))[block.write.within(block.read).slices]

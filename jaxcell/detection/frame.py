@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jaxcell.camera import Camera, estimate_camera
 from jaxcell.detection.model import Card
 from jaxcell.detection.sample import Sample
 from jaxcell.errors import InputError
@@ -69,11 +70,22 @@ class Frame:
             self.turned, Grid(self.turned.known_voxel_size, self.grid.diameter, binning)
         )
 
-    def levels(self, dark: bool) -> Levels:
-        own = self.sample.grid
+    def camera(self, offset: int | None = None, dark: bool = False) -> Camera:
+        """An `offset` of None is guessed. Pictures in colour or in 8 bits have none."""
+        sample = self.sample
+        if self.view.channels.colour or self.turned.dtype.base.itemsize == 1:
+            offset = offset or 0
+        each = (
+            estimate_camera(own, sample.grid, sample.step, offset, dark) for own in sample.channels
+        )
+        return Camera(*map(min, zip(*each, strict=True)))
+
+    def levels(self, dark: bool, offset: int | None = None) -> Levels:
+        own, (_, black, least) = self.sample.grid, self.camera(offset, dark)
         levels = estimate_levels((-tile if dark else tile for tile in self.sample.tiles), own.cell)
         louder = math.sqrt(math.prod(own.spacing) / math.prod(self.grid.spacing))
-        return levels._replace(noise=louder * levels.noise, grain=louder * levels.grain)
+        noise, grain = louder * levels.noise, louder * levels.grain
+        return levels._replace(noise=noise, grain=grain, black=black, least=least)
 
     @property
     def voxels_per_step(self) -> np.ndarray:

@@ -9,18 +9,24 @@ from scipy import ndimage
 
 from jaxcell.detection.frame import Frame, place
 from jaxcell.detection.model import Model
-from jaxcell.detection.sample import Sample
+from jaxcell.detection.sample import Sample, read_mirrored
 from jaxcell.detection.search import find_cells
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Grid
-from jaxcell.io import Volume, open_image
+from jaxcell.io import Volume
 from jaxcell.io.cache import cached
 from jaxcell.io.views import cropped, resampled
 
 Item = TypeVar("Item")
+# A volume, and the voxel around which to look.
+Place = tuple[Volume, np.ndarray]
 
-# Noise favours neither side, so dark cells have to win clearly.
-DARK_MARGIN = 1.15
+# The model is asked where pits weigh between these shares of the bumps. Grey images can mislead
+# further, because most of them are fluorescence.
+PLAINLY_BRIGHT, PLAINLY_STAINED, PLAINLY_DARK = 0.55, 3.0, 30.0
+TRANSMITTED_IN_NOISE = 20.0
+# Bright cells settle it if they have this contrast, and this share of the dark ones' sureness.
+GLOWING, FEW_BRIGHT = 0.6, 0.04
 # Diameters to try, in the finest voxels.
 WIDTHS = {2: np.geomspace(5, 160, 11), 3: np.geomspace(3.5, 80, 10)}
 # Every trial is resampled to this shape, so that all share one compilation.
@@ -31,14 +37,39 @@ MAX_IMAGES = 4
 MEASURED_SHARE = 0.86
 
 
-def looks_dark(samples: Iterable[Sample]) -> bool:
-    """Whether round pits outweigh round bumps. The gaps between cells are not round."""
-    bright, dark = 0.0, 0.0
-    for grid, _, tiles in samples:
-        for tile in tiles:
-            bumps, pits = _roundness(tile, grid)
-            bright, dark = bright + np.square(bumps).sum(), dark + np.square(pits).sum()
-    return bool(dark > DARK_MARGIN * bright)
+def looks_dark(frames: Iterable[Frame], model: Model) -> bool:
+    """Whether the cells are dark, as in a stained section.
+
+    Pits prove nothing, because fluorescent tissue is full of unstained cells and vessels. But in
+    transmitted light nothing is much brighter than the tissue, so where there are many pits, the
+    model is asked whether it believes in any bright cells.
+    """
+    bumps, pits, places = 0.0, 0.0, []
+    for frame in frames:
+        sample, own = frame.sample, frame.turned
+        shapes = [_roundness(tile, sample.grid) for tile in sample.tiles]
+        bumps += sum(np.square(each).sum() for each, _ in shapes)
+        pits += sum(np.square(each).sum() for _, each in shapes) * _may_be_transmitted(frame)
+        places.append((own, sample, [each for each, _ in shapes]))
+        diameter = frame.grid.diameter
+    plainly = PLAINLY_STAINED if own.channels.colour else PLAINLY_DARK
+    if not PLAINLY_BRIGHT * bumps < pits < plainly * bumps:
+        return bool(pits > bumps)
+    busiest = [(own, _busiest_voxel(*blobs)) for own, *blobs in places]
+    bright, dark = (_found(busiest, model, diameter, side) for side in (False, True))
+    glowing = bright.margin[bright.contrast > GLOWING].sum()
+    if not dark.margin.sum():
+        return bool(pits > bumps and not glowing)
+    return bool(glowing < FEW_BRIGHT * dark.margin.sum() and (pits > bumps or not glowing))
+
+
+def _may_be_transmitted(frame: Frame) -> bool:
+    """Transmitted light is never short of photons. Eight bits hide how many there were."""
+    if frame.turned.dtype.base.itemsize == 1:
+        return True
+    tile = frame.sample.tiles[0].ravel()[: 1 << 18]
+    noise = np.median(np.abs(np.diff(tile))) * math.sqrt(math.prod(frame.sample.grid.binning))
+    return bool(np.median(np.abs(tile)) > TRANSMITTED_IN_NOISE * noise)
 
 
 def _roundness(tile: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
@@ -87,23 +118,32 @@ def estimate_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None
     return float(f"{diameter:.3g}")
 
 
-def _try(
-    places: Sequence[tuple[Volume, np.ndarray]], model: Model, diameter: float, dark: bool
-) -> _Trial:
+class _Found(NamedTuple):
+    """For each cell, its score above the threshold, its radius in µm and its contrast."""
+
+    margin: np.ndarray
+    radius: np.ndarray
+    contrast: np.ndarray
+
+
+def _found(places: Sequence[Place], model: Model, diameter: float, dark: bool) -> _Found:
     grid, window = model.card.grid.for_diameter(diameter), WINDOW[model.card.grid.ndim]
-    margins, radii = [], []
+    parts, size = [], model.card.grid.spacing
     for volume, centre in places:
         part = cropped(volume, _around(volume, centre, max(window) * grid.spacing[-1]))
         view = resampled(Frame.of(part, grid).turned, grid.spacing)
         start = np.maximum(np.subtract(view.shape, window) // 2, 0)
-        voxels = view.read(Box.of(start, start + window).clipped(view.shape))
-        filling = [(0, n) for n in np.subtract(window, voxels.shape)]
-        trial = open_image(np.pad(voxels, filling, "symmetric"), model.card.grid.spacing)
+        there = cropped(view, Box.of(start, start + window).clipped(view.shape))
+        trial = Volume.of(read_mirrored(there, Box.whole(window)), size, channels=view.channels)
         cells = find_cells(trial, model, dark=dark)
-        real = Box.whole(voxels.shape).contains(cells.positions)
-        margins.append(cells.score[real] - model.card.detector.threshold)
-        radii.append(cells.radius_um[real] * diameter / model.card.diameter)
-    margin, radius = np.concatenate(margins), np.concatenate(radii)
+        margin = cells.score - cells.record["detector"]["threshold"]
+        columns = margin, cells.radius_um * diameter / model.card.diameter, cells.contrast
+        parts.append(np.array(columns)[:, Box.whole(there.shape).contains(cells.positions)])
+    return _Found(*np.concatenate(parts, axis=1))
+
+
+def _try(places: Sequence[Place], model: Model, diameter: float, dark: bool) -> _Trial:
+    margin, radius, _ = _found(places, model, diameter, dark)
     if not margin.sum() > 0:
         return _Trial(0, 0)
     typical = math.exp(np.average(np.log(radius), weights=margin))
@@ -118,23 +158,24 @@ def _around(volume: Volume, centre: np.ndarray, side: float) -> Box:
     return Box.of(start, np.ceil(start + reach)).clipped(volume.shape)
 
 
-def _busiest_part(volume: Volume, parts: int) -> tuple[Volume, np.ndarray]:
+def _busiest_part(volume: Volume, parts: int) -> Place:
     """A part that is read once for all trials, and its busiest voxel."""
-    centre = _busiest_voxel(cached(volume))
+    grid = Grid.for_cells(volume.known_voxel_size, 12 * min(volume.known_voxel_size))
+    sample = Sample.of(cached(volume), grid)
+    centre = _busiest_voxel(sample, (np.add(*_roundness(tile, grid)) for tile in sample.tiles))
     side = np.multiply(volume.shape, volume.known_voxel_size).max()
     while (box := _around(volume, centre, side)).size > MAX_TRIAL_VOXELS / parts:
         side *= 0.9
-    return open_image(volume.read(box), volume.voxel_size), centre - box.start
+    return Volume.of(
+        volume.read(box), volume.voxel_size, channels=volume.channels
+    ), centre - box.start
 
 
-def _busiest_voxel(volume: Volume) -> np.ndarray:
-    """Where the sample has the most small blobs, and so is unlikely to be empty."""
-    grid = Grid.for_cells(volume.known_voxel_size, 12 * min(volume.known_voxel_size))
-    best, sample = (-1.0, np.zeros(volume.ndim)), Sample.of(volume, grid)
-    for box, tile in zip(sample.boxes, sample.tiles, strict=True):
-        activity = ndimage.uniform_filter(
-            sum(_roundness(tile, grid)), np.ceil(5 * np.array(grid.cell)).astype(int)
-        )
+def _busiest_voxel(sample: Sample, roundness: Iterable[np.ndarray]) -> np.ndarray:
+    """Where the sample has the most blobs, and so is unlikely to be empty."""
+    best, grid = (-1.0, np.zeros(sample.grid.ndim)), sample.grid
+    for box, blobs in zip(sample.boxes, roundness, strict=True):
+        activity = ndimage.uniform_filter(blobs, np.ceil(5 * np.array(grid.cell)).astype(int))
         step = np.add(np.unravel_index(activity.argmax(), activity.shape), box.start)
         best = max(best, (activity.max(), grid.to_voxels(step)), key=lambda item: item[0])
     return best[1]

@@ -14,7 +14,7 @@ from jaxcell.io.views import cropped
 from jaxcell.regions import Regions
 
 # What a network and the matching see around a labelled part, in diameters.
-CONTEXT = 1.5
+CONTEXT = 3.0
 
 # An array of indices for each axis. They broadcast.
 Voxels = Sequence[np.ndarray]
@@ -26,6 +26,7 @@ class LabelledImage:
 
     `known` says which voxels were searched for cells; None means all. It counts them in the
     image that this one was cut from, where the first of ours is at `corner`. `mask` is 1 in cells.
+    `weight` is its share of the training patches, where that does not follow from its size.
     """
 
     name: str
@@ -37,11 +38,14 @@ class LabelledImage:
     known: Callable[[Voxels], np.ndarray] | None = None
     corner: Shape = (0, 0, 0)
     mask: Volume | None = None
+    weight: float | None = None
 
     @classmethod
-    def of(cls, name: str, frame: Frame, points: np.ndarray, dark: bool) -> "LabelledImage":
+    def of(
+        cls, name: str, frame: Frame, points: np.ndarray, dark: bool, offset: int | None = None
+    ) -> "LabelledImage":
         points = np.clip(frame.to_view(points), 0, np.subtract(frame.view.shape, 1))
-        return cls(name, frame.view, points, frame.grid, dark, frame.levels(dark))
+        return cls(name, frame.view, points, frame.grid, dark, frame.levels(dark, offset))
 
     @property
     def fingerprint(self) -> str:

@@ -58,6 +58,10 @@ def merged_rows(
         for half in box.cut(axis):
             yield from bands(half, some)
 
+    def with_contrast(rows: np.ndarray) -> np.ndarray:
+        """A run of version 1 did not measure it."""
+        return rows if rows.shape[1] > ndim + 4 else np.c_[rows, np.full(len(rows), np.nan)]
+
     def gather(band: tuple[Box, Results]) -> np.ndarray:
         wide = band[0].grown(margin)
         # Positions can overhang the volume, and belong to the band at that face.
@@ -66,12 +70,12 @@ def merged_rows(
         return np.concatenate(
             [
                 rows[((rows[:, 1:ndim] >= low[1:]) & (rows[:, 1:ndim] < high[1:])).all(axis=1)]
-                for rows in band[1].rows(low[0], high[0])
+                for rows in map(with_contrast, band[1].rows(low[0], high[0]))
             ]
         )
 
     def prune(band: tuple[Box, Results], rows: np.ndarray) -> np.ndarray:
-        positions, (score, radius, intensity, inside) = rows[:, :ndim], rows[:, ndim:].T
+        positions, (score, radius, intensity, inside, contrast) = rows[:, :ndim], rows[:, ndim:].T
         kept = prune_overlaps(positions * volume.known_voxel_size, radius, score, detector.overlap)
         positions = np.clip(positions, 0, np.subtract(volume.shape, 1))
         voxels = np.rint(positions).astype(np.int64)
@@ -80,6 +84,7 @@ def merged_rows(
         cells = np.zeros(len(chosen), row_type(ndim))
         cells["positions"], cells["score"] = positions[chosen], score[chosen]
         cells["radius_um"], cells["intensity"] = radius[chosen], intensity[chosen]
+        cells["contrast"] = contrast[chosen]
         return cells
 
     return run_blocks(bands(Box.whole(volume.shape), results), gather, prune, threads)

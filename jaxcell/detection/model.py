@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcell.channels import Channels
 from jaxcell.config import OWN, DetectorConfig, NetworkConfig, Normalisation, from_mapping
 from jaxcell.errors import InputError
 from jaxcell.geometry import Grid, Lengths, Shape
@@ -20,10 +21,12 @@ from jaxcell.nets.own import imported_module
 
 CARD, WEIGHTS, MASK_WEIGHTS = "card.json", "weights", "mask_weights"
 LOSS_TABLE, LOSS_PICTURE, EXPERTS_PICTURE = ATTACHMENTS = "loss.csv", "loss.png", "experts.png"
-FORMAT, VERSION = "jaxcell-model", 2
+FORMAT, VERSION = "jaxcell-model", 3
 # Where no tuning has set them. The published erosion is 5 pixels, for neurons of about 60.
 EROSION_IN_DIAMETERS, COMPONENTS_THRESHOLD = 1 / 12, 0.4
 BUNDLED = Path(__file__).parents[1] / "bundled"
+# Cells fewer planes thick than this have a bundled model of their own.
+THIN_PLANES = 1.9
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Card:
     training: dict[str, Any]
     mask: NetworkConfig | None = None
     components: DetectorConfig | None = None
+    channels: Channels = Channels()
     own: Any = None
 
     @property
@@ -53,8 +57,8 @@ class Card:
 
     @property
     def is_general(self) -> bool:
-        """Whether it was trained on simulation alone, and so has no diameter or polarity."""
-        return "simulated" in self.training
+        """Whether it was pretrained, and so has no diameter or polarity of its own."""
+        return "simulated" in self.training and "tuned" not in self.training
 
     def on(self, grid: Grid) -> "Card":
         """The card of the same weights, for cells of another size on the grid that suits them."""
@@ -102,6 +106,8 @@ class Model:
         facts = *card.grid.spacing, card.diameter, *card.tolerance, *astuple(card.detector)
         if card.components:
             facts = *facts, *astuple(card.components)
+        if card.normalisation.offset is not None:
+            facts = *facts, card.normalisation.offset
         masking = self.mask_variables if card.components else None
         return _digest(np.array([*facts, card.dark], "<f8"), self.variables, masking)
 
@@ -174,21 +180,39 @@ def load_model(path: str | Path, module: Any = None) -> Model:
     if content is None:
         cause = f"has no readable {CARD}" if path.exists() else "does not exist"
         raise InputError(f"The model {path} {cause}. Name a folder that `jaxcell train` wrote.")
+    if isinstance(content.get("normalisation"), dict):  # versions 1 and 2 name no method
+        content["normalisation"].setdefault("method", "global")
     card = from_mapping(Card, content, path / CARD)
     if card.architecture.arch == OWN:
         named = card.architecture.module, card.architecture.fields
         card = replace(card, own=imported_module(*named) if module is None else module)
     attached = {name: (path / name).read_bytes() for name in ATTACHMENTS if (path / name).is_file()}
-    mask = card.mask_network and _load_variables(path / MASK_WEIGHTS, card.mask_network)
-    return Model(card, _load_variables(path / WEIGHTS, card.network), path, attached, mask)
+    mask = card.mask and _load_variables(path / MASK_WEIGHTS, card.mask_network, card.mask.inputs)
+    variables = _load_variables(path / WEIGHTS, card.network, card.architecture.inputs)
+    return Model(card, variables, path, attached, mask)
 
 
-def _load_variables(path: Path, network: Network) -> Any:
-    shapes = jax.eval_shape(lambda: init_variables(network, 0))
+def _load_variables(path: Path, network: Any, inputs: int) -> Any:
+    shapes = jax.eval_shape(lambda: init_variables(network, 0, inputs))
     return load_weights(path, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
 
 
 @cache
+def _bundled(name: str) -> Model:
+    return load_model(BUNDLED / name)
+
+
 def bundled_model(ndim: int) -> Model:
-    """The model for 2D or 3D images that was trained on simulation alone."""
-    return load_model(BUNDLED / f"{ndim}d")
+    """The general model for 2D or 3D images."""
+    return _bundled(f"{ndim}d")
+
+
+def suited(model: Model, voxel_size: Lengths, diameter: float | None, dark: bool = False) -> Model:
+    """The model itself; but of the bundled ones, that for stained sections or for thin cells."""
+    is_thin = diameter is not None and diameter < THIN_PLANES * max(voxel_size)
+    own, other, applies = (
+        ("2d", "2d-dark", dark) if len(voxel_size) == 2 else ("3d", "3d-thin", is_thin)
+    )
+    if not applies or model.path != BUNDLED / own:
+        return model
+    return _bundled(other).with_centres("components" if model.card.components else "dog")

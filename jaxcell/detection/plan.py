@@ -13,6 +13,7 @@ from jaxcell import heap
 from jaxcell.blockwise import Budget, Layout, Threads
 from jaxcell.blockwise.budget import decoding_bytes
 from jaxcell.config import DetectorConfig
+from jaxcell.contrast import Pooling
 from jaxcell.detection.frame import Frame
 from jaxcell.detection.model import Card
 from jaxcell.detection.sample import SLABS, tile_shape
@@ -30,6 +31,8 @@ RUNTIME_BYTES, BYTES_PER_CORE = 710_000_000, 20_000_000
 ACCELERATOR_RUNTIME_BYTES = 2_500_000_000
 # Working memory for each step of the grid: the two maps, and after the network the DoG's buffers.
 MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES = 8, 24, 10
+# And for each channel on the way to its contrast.
+CONTRAST_BYTES = 20
 # An accelerator takes each layer whole, where a CPU streams planes through it.
 ACCELERATOR_COPIES = 3
 # Larger blocks are no faster. A 2D block goes through each layer whole, so that a large one only
@@ -149,15 +152,27 @@ class _Work:
     def computing_bytes(self) -> float:
         streams = self.grid.ndim == 3 and jax.default_backend() == "cpu"
         detector = STREAMED_DETECTOR_BYTES if streams else DETECTOR_BYTES
-        return self.voxel_bytes + MAP_BYTES + max(detector, self.needs.working_bytes)
+        # A stack's contrast is computed plane by plane, and only kept for the network.
+        contrast = self.volume.channels.count * (4 if streams else CONTRAST_BYTES)
+        working = max(detector, self.needs.working_bytes)
+        return (
+            self.voxel_bytes
+            + MAP_BYTES
+            + (working + contrast - 4 if streams else max(working, contrast))
+        )
 
     @property
     def spare_planes(self) -> float:
         return self.needs.plane_bytes / self.computing_bytes
 
     def room_of(self, layout: Layout) -> float:
-        """In steps."""
-        return (layout.window[0] + self.spare_planes) * math.prod(layout.window[1:])
+        """In steps. The voxels around the window, for its contrast, are held about three times."""
+        room = (layout.window[0] + self.spare_planes) * math.prod(layout.window[1:])
+        around = math.prod(self.read_for(layout)) - math.prod(layout.window)
+        return room + around * 3 * self.voxel_bytes / (2 * self.voxel_bytes + self.computing_bytes)
+
+    def read_for(self, layout: Layout) -> Shape:
+        return Pooling.of(self.grid).around(Box.whole(layout.window)).shape
 
     def most_steps(self, machine: Machine, threads: Threads) -> float:
         if machine.device_memory is None:
@@ -173,8 +188,19 @@ class _Work:
     ) -> Layout:
         halo = halo_of(self.grid, self.needs, self.widest)
         shape, multiple = self.grid.covering(self.volume.shape), self.needs.multiple
-        spare = self.spare_planes
-        layout = Layout.plan(shape, halo, multiple, int(steps), region, chunks, at_once, spare)
+        rest, allowed = (region, chunks, at_once, self.spare_planes), steps
+        for _ in range(3):  # what is read around a window depends on its shape
+            layout = Layout.plan(shape, halo, multiple, int(allowed), *rest)
+            if (room := self.room_of(layout)) <= steps:
+                break
+            allowed = (
+                min(
+                    allowed,
+                    math.prod(layout.window) + self.spare_planes * math.prod(layout.window[1:]),
+                )
+                * steps
+                / room
+            )
         return shared if self.room_of(shared := layout.shared()) <= steps else layout
 
 
@@ -255,7 +281,9 @@ def plan_search(
         )
     at_once = Threads(*(min(n, len(layout)) for n in threads))
     peak = machine.runtime + int(work.room_of(layout) * step_bytes(at_once))
-    window = frame.unturned(Box.whole(round_up(layout.window * frame.voxels_per_step, 1))).shape
+    window = frame.unturned(
+        Box.whole(round_up(work.read_for(layout) * frame.voxels_per_step, 1))
+    ).shape
     # The sample is read first, and its planes are kept for their turn.
     ahead = SLABS * math.ceil(tile_shape(frame.grid)[0] * frame.voxels_per_step[0])
     outer = frame.order[layout.outer]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcell.camera import grey_step
 from jaxcell.geometry import Box, Grid, Shape
 from jaxcell.intensity import PATCH_IN_CELLS, bin_voxels
 from jaxcell.io import Volume
@@ -16,11 +17,17 @@ PIECE_VOXELS = 1 << 24
 
 
 def read_bins(volume: Volume, grid: Grid, steps: Box) -> np.ndarray:
-    """The voxels under a box of the grid, mirrored where the box overhangs the volume."""
-    box = steps.scaled(grid.binning)
-    voxels = volume.read(box.clipped(volume.shape))
-    missing = [(0, n - m) for n, m in zip(box.shape, voxels.shape, strict=True)]
-    return voxels if voxels.shape == box.shape else np.pad(voxels, missing, "symmetric")
+    """The voxels under a box of the grid."""
+    return read_mirrored(volume, steps.scaled(grid.binning))
+
+
+def read_mirrored(volume: Volume, box: Box) -> np.ndarray:
+    """The box may overhang the volume."""
+    there = box.clipped(volume.shape)
+    voxels = volume.read(there)
+    missing = [*zip(there.within(box).start, np.subtract(box.stop, there.stop), strict=True)]
+    missing += [(0, 0)] * (voxels.ndim - volume.ndim)
+    return voxels if there == box else np.pad(voxels, missing, "symmetric")
 
 
 def read_binned(volume: Volume, grid: Grid, steps: Box) -> np.ndarray:
@@ -34,33 +41,53 @@ def read_binned(volume: Volume, grid: Grid, steps: Box) -> np.ndarray:
 
 
 class Sample(NamedTuple):
-    """All of a small volume, or seeded tiles of a large one: boxes of `grid`, and their bins."""
+    """All of a small volume, or seeded tiles of a large one: boxes of `grid`, and their bins.
+
+    `tiles` are grey. `channels` has the tiles of each channel, and `step` parts the grey levels.
+    """
 
     grid: Grid
     boxes: list[Box]
     tiles: list[np.ndarray]
+    channels: list[list[np.ndarray]]
+    step: float
 
     @classmethod
     def of(cls, volume: Volume, grid: Grid) -> "Sample":
         """Constant tiles are padding. Where nearly all are, more are drawn."""
         boxes: list[Box] = []
         tiles: list[np.ndarray] = []
+        stacks: list[np.ndarray] = []
         filled = 0.0
         for draws, drawn in enumerate(_draws(grid.covering(volume.shape), grid), 1):
             for box in drawn:
-                tile = read_binned(volume, grid, box)
+                stack = np.ascontiguousarray(volume.by_channel(read_binned(volume, grid, box)))
+                tile = volume.channels.grey(stack)
                 if not is_constant(tile):
                     boxes.append(box)
                     tiles.append(tile)
+                    stacks.append(stack)
                     # A tile that grazes the tissue counts for little.
                     filled += np.count_nonzero(np.diff(tile)) / tile.size
             if len(tiles) >= TILES or filled >= (TILES / 8 if draws < RANDOM_DRAWS else 1):
                 break
-        return cls(grid, boxes or [box], tiles or [tile])
+        boxes, tiles, stacks = boxes or [box], tiles or [tile], stacks or [stack]
+        channels = [list(each) for each in zip(*stacks, strict=True)]
+        return cls(grid, boxes, tiles, channels, _step(volume, grid, boxes[-1], tiles[-1]))
+
+
+def _step(volume: Volume, grid: Grid, box: Box, tile: np.ndarray) -> float:
+    """Of computed values, from the voxels themselves where a tile varies."""
+    if volume.dtype.base.kind != "f":
+        return 1.0
+    varying = np.flatnonzero(np.diff(tile.ravel()))
+    middle = np.add(np.unravel_index(varying[len(varying) // 2 :][:1].sum(), tile.shape), box.start)
+    near = Box.of(middle, middle + 1).grown((1, 24, 24)[-grid.ndim :]) & box
+    return grey_step(read_bins(volume, grid, near))
 
 
 def is_constant(values: np.ndarray) -> bool:
-    """A few voxels mostly settle it."""
+    """A few voxels mostly settle it. Channels of different values count as varying."""
     first = values[(0,) * values.ndim]
     some = values[tuple(slice(None, None, -(-n // 8)) for n in values.shape)]
     return bool((some == first).all() and values.min() == values.max())

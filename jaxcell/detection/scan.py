@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxcell.blockwise import Block, Layout
 from jaxcell.config import DetectorConfig
+from jaxcell.contrast import Pooling
 from jaxcell.detection.model import Model
-from jaxcell.detection.sample import read_bins
-from jaxcell.detection.steps import Maps, draw_maps, list_peaks, profiles_at
+from jaxcell.detection.sight import Scaling, Sight, read_around
+from jaxcell.detection.steps import Maps, draw_maps, list_peaks, measures_at
 from jaxcell.geometry import Box, Grid
 from jaxcell.intensity import Levels
 from jaxcell.io import Volume
@@ -28,7 +29,9 @@ class Candidates(NamedTuple):
     score: np.ndarray
     radius: np.ndarray
     intensity: np.ndarray
+    contrast: np.ndarray
     enclosed: np.ndarray
+    bar: np.ndarray
 
     @classmethod
     def joined(cls, parts: Iterable["Candidates"]) -> "Candidates":
@@ -56,9 +59,10 @@ class Scan:
         layout: Layout,
         min_max: bool = False,
     ) -> None:
-        self.volume, self.grid, self.levels, self.layout = volume, grid, levels, layout
-        self.sign = -1.0 if dark else 1.0
-        self.network = model.card.network if model else None
+        self.volume, self.grid, self.layout = volume, grid, layout
+        card = model.card if model else None
+        self.scaling, self.network = Scaling.of(levels, dark, card), card and card.network
+        self.sights = [Sight.of(layout.window, grid, volume, card, mask) for mask in (False, True)]
         self.min_max, self.by_components = min_max, bool(model and model.card.components)
         self.masking = model.card.mask_network if model and self.by_components else None
         self.variables = (
@@ -66,14 +70,13 @@ class Scan:
             model.mask_variables if model and self.masking else None,
         )
         self.placed: dict[Any, Any] = {}
-        self.unit = levels.unit(model.card.normalisation) if model else 1.0
         self.scales = widest.scales
         self.reach = gaussian_reach(gaussian_sigmas(widest.radii, grid.spacing))
         cells = math.prod(np.divide(layout.window, np.maximum(grid.cell, 2)))
         self.capacity = _room_for(cells / 3)
 
     def read(self, block: Block) -> np.ndarray:
-        return read_bins(self.volume, self.grid, block.read)
+        return read_around(self.volume, self.grid, block.read)
 
     def _extent(self, block: Block) -> np.ndarray:
         return np.array(block.read.clipped(self.layout.shape).shape, np.int32)
@@ -81,11 +84,12 @@ class Scan:
     def draw(self, block: Block, voxels: np.ndarray, device: Any = None) -> Maps:
         if device not in self.placed:
             self.placed[device] = jax.device_put(self.variables, device)
-        scaling = self._extent(block), self.sign, self.levels.background, self.unit
-        run = partial(draw_maps, jax.device_put(voxels, device), *scaling, grid=self.grid)
-        image, centres = run(self.placed[device][0], network=self.network)
-        mask = run(self.placed[device][1], network=self.masking)[1] if self.masking else None
-        return Maps(image, image if centres is None else centres, mask)
+        place = Pooling.of(self.grid).phase(block.read), self._extent(block)
+        run = partial(draw_maps, jax.device_put(voxels, device), *place, self.scaling)
+        maps = run(self.placed[device][0], sight=self.sights[0])
+        if self.masking:
+            maps = maps._replace(mask=run(self.placed[device][1], sight=self.sights[1]).centres)
+        return maps
 
     def peaks(self, block: Block, maps: Maps, detector: DetectorConfig) -> tuple[Candidates, float]:
         """The block's peaks and its top score.
@@ -96,9 +100,9 @@ class Scan:
         box = block.write.grown(1).clipped(self.layout.shape).within(block.read)
         find = self._components if self.by_components else self._maxima
         positions, score, profiles, top = find(maps, self._extent(block), box, detector)
-        radius, intensity, enclosed = (column[: len(score)] for column in profiles)
-        intensity = self.sign * (intensity + self.levels.background)
-        found = Candidates(positions + block.read.start, score, radius, intensity, enclosed)
+        radius, intensity, *others = (column[: len(score)] for column in profiles)
+        intensity = self.scaling.sign * intensity + self.scaling.black
+        found = Candidates(positions + block.read.start, score, radius, intensity, *others)
         # Nothing is found where the image is constant, so that constant blocks can be skipped.
         return found.select(np.flatnonzero(radius)), top
 
@@ -106,11 +110,14 @@ class Scan:
         """Ahead of its turn, so that it can go on beside the network's compiling."""
         if not self.by_components:
             device = jax.device_put(np.zeros(()), jax.local_devices()[0]).sharding
-            like: Any = jax.ShapeDtypeStruct(self.layout.window, np.float32, sharding=device)
+            like: Any = partial(jax.ShapeDtypeStruct, sharding=device)
+            window = self.layout.window
+            pools = *window[:-2], *Pooling.of(self.grid).pools(window), 3
+            image = like(window, np.float32)
+            maps = Maps(image, image, like(pools, np.float32), like((2,), np.int32))
+            maps = maps if self.network else maps._replace(scale=image)
             block = self.layout[0]
-            arguments, settings = self._listing(
-                Maps(like, like), self._extent(block), block.read, detector
-            )
+            arguments, settings = self._listing(maps, self._extent(block), block.read, detector)
             list_peaks.lower(*arguments, **settings).compile()
 
     def _gain(self, detector: DetectorConfig) -> float:
@@ -152,7 +159,7 @@ class Scan:
         positions, tops = positions[own := box.contains(positions)], tops[own]
         spare = _room_for(max(len(tops), self.capacity)) - len(tops)
         steps = np.pad(np.floor(positions + 0.5 + 1e-6).astype(np.int32), [(0, spare), (0, 0)])
-        profiles = jax.device_get(profiles_at(maps.image, steps, extent, self.grid))
+        profiles = jax.device_get(measures_at(maps, steps, extent, self.grid))
         return positions, tops, profiles, float(centres[box.slices].max())
 
 

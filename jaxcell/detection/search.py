@@ -11,11 +11,11 @@ import numpy as np
 
 from jaxcell.blockwise import Budget, Mask, Result, Results, RunRecord, Shard, run_blocks
 from jaxcell.config import DetectorConfig
-from jaxcell.detection.blobs import blob_scales, blob_threshold
+from jaxcell.detection.blobs import blob_scales
 from jaxcell.detection.blocks import BlockStep
 from jaxcell.detection.frame import Frame, place
 from jaxcell.detection.merge import merged_rows, pruning_margin, spooled
-from jaxcell.detection.model import Model
+from jaxcell.detection.model import Model, suited
 from jaxcell.detection.plan import Machine, Needs, Plan, chunks_in_steps, halo_of, plan_search
 from jaxcell.detection.scan import Scan
 from jaxcell.geometry import Box
@@ -52,16 +52,24 @@ class Search:
     min_max: bool = False
 
     def __post_init__(self) -> None:
-        self.card = self.model.card if self.model else None
-        self.frame = place(self.volume, self.card, self.diameter)
+        self.take_model(dark=False)
         grid = self.frame.grid
         self.needs = Needs.of(self.card, grid, self.min_max)
-        self.detector = self.card.on(grid).finder if self.card else blob_scales(grid, self.min_max)
         # A cell inside the mask can be pruned by one outside, which has to be found too.
         self.margin = pruning_margin(grid, self.detector, self.volume)
         bounds = self.mask.bounds.grown(self.margin) if self.mask else Box.whole(self.volume.shape)
         self.region = self.frame.steps_over(bounds)
         self.own = self.share(self.shard) if self.shard else self.region
+
+    def take_model(self, dark: bool) -> None:
+        """The bundled models for dark and for bright cells share their grid, and so a plan."""
+        size, self.dark = self.volume.known_voxel_size, dark
+        self.model = self.model and suited(self.model, size, self.diameter, dark)
+        self.card = self.model.card if self.model else None
+        self.frame = place(self.volume, self.card, self.diameter)
+        grid = self.frame.grid
+        own = self.card.on(grid).finder if self.card else blob_scales(grid, self.min_max)
+        self.detector: DetectorConfig = replace(own, threshold=self.threshold or own.threshold)
 
     def share(self, shard: Shard) -> Box:
         halo = halo_of(self.frame.grid, self.needs, self.detector)
@@ -110,7 +118,7 @@ class Search:
         return left[wanted], left[~wanted]
 
     def step(self, dark: bool, levels: Levels, keeps_map: bool = False) -> BlockStep:
-        frame, detector = replace(self.reader), self._detector(levels)
+        frame, detector = replace(self.reader), self.detector
         scan = Scan(
             frame.view,
             frame.grid,
@@ -123,12 +131,11 @@ class Search:
         )
         return BlockStep(scan, frame, detector, self.mask, keeps_map)
 
-    def _detector(self, levels: Levels) -> DetectorConfig:
-        own = self.detector.threshold if self.model else blob_threshold(self.frame.grid, levels)
-        return replace(self.detector, threshold=self.threshold or own)
+    def levels(self, dark: bool) -> Levels:
+        return self.reader.levels(dark, self.card.normalisation.offset if self.card else None)
 
     def _levels(self, record: RunRecord, dark: bool) -> Levels:
-        return Levels(*record.settle(f"levels-{self.part}", lambda: self.reader.levels(dark)))
+        return Levels(*record.settle(f"levels-{self.part}", lambda: self.levels(dark)))
 
     def check_input(self, record: RunRecord) -> None:
         """A tile of the sample shows tissue if any does, and has just been read."""
@@ -191,7 +198,7 @@ class Search:
             "diameter": self.frame.grid.diameter,
             "dark": dark,
             "centres": "components" if self.card and self.card.components else maxima,
-            "detector": asdict(self._detector(levels)),
+            "detector": asdict(self.detector),
             "levels": levels._asdict(),
             "blocks": len(tops),
             "top_score": float(tops.max(initial=0)),
@@ -223,6 +230,7 @@ def find_cells(
     search = Search(volume, model, machine, diameter, threshold, mask, None, 0, max_steps, min_max)
     if dark is None:
         dark = model is not None and model.card.dark
+    search.take_model(dark)
     with RunRecord.temporary() as record:
         if levels:
             record.settle("levels-0", lambda: levels)

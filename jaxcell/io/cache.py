@@ -139,7 +139,7 @@ def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     room = np.empty(size + ALIGNMENT, np.uint8)
     start = -room.ctypes.data % ALIGNMENT
-    return room[start : start + size].view(dtype).reshape(shape)
+    return room[start : start + size].view(dtype.base).reshape(shape + dtype.shape)
 
 
 class _Memory:
@@ -170,8 +170,8 @@ class _Disk:
             return np.memmap(self.file, self.dtype, "r", slot * self.size, self.unit)
 
     def put(self, slot: int, values: np.ndarray) -> None:
-        if values.shape != self.unit:
-            values = np.pad(values, [(0, n) for n in np.subtract(self.unit, values.shape)])
+        if values.shape != (whole := self.unit + self.dtype.shape):
+            values = np.pad(values, [(0, n) for n in np.subtract(whole, values.shape)])
         try:
             with self.lock:
                 self.file.seek(slot * self.size)

@@ -11,12 +11,12 @@ import numpy as np
 
 from jaxcell.errors import InputError
 from jaxcell.io.outputs import atomic, check_writable, digest, read_versioned
-from jaxcell.io.tables import as_csv
+from jaxcell.io.tables import as_csv, as_text
 from jaxcell.points import Cells
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 RECORD_FORMAT = "jaxcell-cells"
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 
 
 def record_path(table: Path) -> Path:
@@ -70,11 +70,36 @@ def writing_cells(
         columns = Cells.of(rows, record["voxel_size"], record).columns
         return pyarrow.RecordBatch.from_arrays(list(map(as_array, columns.values())), [*columns])
 
-    schema = as_table(np.empty(0, dtype)).schema
+    with _writing(path, record, within, as_table(np.empty(0, dtype)).schema) as writer:
+        yield lambda rows: writer.write_batch(as_table(rows))
+
+
+def write_columns(path: Path, record: dict[str, Any], columns: dict[str, np.ndarray]) -> None:
+    """A whole table with its record. Some of its columns may be a user's."""
+    table = arrow_table(path, columns)
+    with _writing(path, record, None, table.schema) as writer:
+        writer.write_table(table)
+
+
+def arrow_table(path: Path, columns: dict[str, np.ndarray]) -> Any:
+    """In a CSV file, text is kept from being taken for a formula."""
+    import pyarrow
+
+    safe = str if path.suffix.lower() == ".parquet" else as_text
+    values = (
+        [safe(str(v or "")) for v in column] if column.dtype.kind in "OU" else column
+        for column in columns.values()
+    )
+    arrays = [pyarrow.array(each, from_pandas=True) for each in values]
+    return pyarrow.table(arrays, names=list(map(safe, columns)))
+
+
+@contextmanager
+def _writing(path: Path, record: dict[str, Any], within: Path | None, schema: Any) -> Iterator[Any]:
     with atomic(path, within) as table, atomic(record_path(path), within) as beside:
         with table.open("wb") as file:
             with table_writer(file, path, schema) as writer:
-                yield lambda rows: writer.write_batch(as_table(rows))
+                yield writer
             file.flush()
             os.fsync(file.fileno())
         about = {"format": RECORD_FORMAT, "version": RECORD_VERSION}

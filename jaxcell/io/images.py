@@ -1,4 +1,4 @@
-"""Any image as one channel on z, y, x axes, read box by box."""
+"""Any image on z, y, x axes, read box by box."""
 
 import math
 from collections.abc import Callable
@@ -9,21 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from jaxcell.channels import Channels
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Lengths, Shape, as_voxel_size, parse_lengths, times
 from jaxcell.io.formats import open_source, reading
 from jaxcell.io.places import anchored, name_of
 from jaxcell.io.source import Source
 
-LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 SECONDS_BEFORE_RETRIES = (0.2, 2.0)
 
 
 @dataclass(frozen=True)
 class Volume:
-    """A 2D or 3D grey image that stays on disk. `voxel_size` is None if nothing gave one.
+    """A 2D or 3D image that stays on disk. `voxel_size` is None if nothing gave one.
 
-    `chunks`, `sequential` and `origin` are those of its `Source`.
+    `chunks`, `sequential` and `origin` are those of its `Source`. Where it has several `channels`,
+    they lie along a last axis of what is read, and `dtype` is that of all of them together.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Volume:
     chunks: Shape | None = None
     sequential: bool = False
     origin: Lengths | float = 0.0
+    channels: Channels = Channels()
 
     @property
     def ndim(self) -> int:
@@ -59,6 +61,33 @@ class Volume:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[...], dtype)
 
+    def by_channel(self, values: Any) -> Any:
+        """What was read, with a first axis for the channels however many there are."""
+        return values[None] if self.channels.count == 1 else np.moveaxis(values, -1, 0)
+
+    def to_grey(self, values: np.ndarray) -> np.ndarray:
+        if self.channels.count == 1:
+            return values
+        return self.channels.grey(self.by_channel(values).astype(np.float32, order="C"))
+
+    def narrowed(self, channels: Channels) -> "Volume":
+        """Some of the colours of an RGB volume, or its luminance."""
+        if not channels.signal:
+            return self if channels.colour else self.grey
+        taken = list(channels.indices) if channels.count > 1 else channels.signal[0]
+        dtype = np.dtype((self.dtype.base, np.shape(taken)))
+        return replace(
+            self, dtype=dtype, channels=channels, read=lambda b: self.read(b)[..., taken]
+        )
+
+    @property
+    def grey(self) -> "Volume":
+        """The luminance, or the mean of the signal channels."""
+        if self.channels.count == 1:
+            return self
+        dtype, one = np.dtype(np.float32), Channels()
+        return replace(self, dtype=dtype, channels=one, read=lambda b: self.to_grey(self.read(b)))
+
     @property
     def known_voxel_size(self) -> Lengths:
         if self.voxel_size is None:
@@ -74,9 +103,16 @@ class Volume:
         return np.multiply(self.shape, self.known_voxel_size)
 
     @classmethod
-    def of(cls, array: np.ndarray, voxel_size: Any, name: str = "The array") -> "Volume":
+    def of(
+        cls,
+        array: np.ndarray,
+        voxel_size: Any,
+        name: str = "The array",
+        channels: Channels = Channels(),
+    ) -> "Volume":
         sizes = tuple(map(float, voxel_size))
-        return cls(name, array.shape, array.dtype, sizes, lambda box: array[box.slices])
+        shape, dtype = array.shape[: len(sizes)], np.dtype((array.dtype, array.shape[len(sizes) :]))
+        return cls(name, shape, dtype, sizes, lambda box: array[box.slices], channels=channels)
 
 
 @dataclass(frozen=True)
@@ -162,20 +198,50 @@ def open_image(
     image: Any,
     voxel_size: Any = None,
     axes: str | None = None,
-    channel: int | None = None,
+    channel: Any = None,
     level: int = 0,
     time: int | None = None,
+    *,
+    background_channel: int | None = None,
+    colour: bool = False,
 ) -> Volume:
     """Open a path, a URL, or any object with `shape`, `dtype` and slicing.
 
     `axes` names the stored dimensions and overrides the file. `voxel_size` is that of the `level`,
     in z, y, x order whatever the stored order. A stack of one plane is 2D unless `voxel_size` has
-    three values.
+    three values. RGB is read as its luminance, or in `colour`. Colours and several channels lie
+    along a last axis of what is read.
     """
+    channels = replace(Channels.of(channel, background_channel), colour=colour and channel is None)
+    return open_channels(image, voxel_size, axes, channels, level, time)
+
+
+def open_channels(
+    image: Any,
+    voxel_size: Any,
+    axes: str | None,
+    channels: Channels,
+    level: int = 0,
+    time: int | None = None,
+    or_only: bool = False,
+) -> Volume:
+    """With `or_only`, an image of a single channel is read whichever was asked for."""
     stack = Stack.open(image, voxel_size, axes, level)
-    volume = _grey(stack, channel, stack.check_index("t", time))
-    arguments = anchored(image), voxel_size, axes, channel, level, time
-    return replace(volume, read=Reader(volume.read, open_image, arguments))
+    if or_only and stack.size(stack.channel_axis) == 1:
+        channels = Channels()
+    volume = _finite(stack, _chosen(stack, channels, stack.check_index("t", time)))
+    arguments = anchored(image), voxel_size, axes, channels, level, time
+    return replace(volume, read=Reader(volume.read, open_channels, arguments))
+
+
+def open_colours(
+    image: Any, voxel_size: Any, axes: str | None, level: int, time: int | None
+) -> Volume | None:
+    """The image in colour, if it is RGB."""
+    stack = Stack.open(image, voxel_size, axes, level)
+    if stack.size("s") < 3 or stack.channel_axis != "s":
+        return None
+    return open_channels(image, voxel_size, axes, Channels(colour=True), level, time)
 
 
 @dataclass(frozen=True)
@@ -213,33 +279,50 @@ def _checked_axes(source: Source, option: str | None, name: str) -> str:
     return axes
 
 
-def _grey(stack: Stack, channel: int | None, time: int) -> Volume:
-    """One channel or the luminance, in a type that a device takes, and finite."""
-    indices = {"t": time}
-    if channel is not None or stack.channel_axis == "c":
-        indices[stack.channel_axis] = stack.check_index(stack.channel_axis, channel)
-    stored = stack.volume(**indices)
-    if stack.size("s") >= 3 and "s" not in indices:
-        ranges = {axis: (i, i + 1) for axis, i in indices.items()} | {"s": (0, 3)}
-        stored = replace(
-            stored, dtype=np.dtype("f4"), read=lambda box: luminance(stack.values(box, ranges))
-        )
-    if stored.dtype.kind != "f" and stored.dtype.itemsize <= 4:
+def _chosen(stack: Stack, channels: Channels, time: int) -> Volume:
+    indices, axis = {"t": time}, stack.channel_axis
+    if channels.signal or axis == "c":
+        for index in channels.indices if channels.signal else [None]:
+            indices[axis] = stack.check_index(axis, index)
+    stored, ranges = stack.volume(**indices), {a: (i, i + 1) for a, i in indices.items()}
+    is_rgb = stack.size("s") >= 3 and "s" not in indices
+
+    def colours(ranges: dict[str, tuple[int, int]]) -> Volume:
+        def read(box: Box) -> np.ndarray:
+            return stack.values(box, ranges | {"s": (0, 3)}).astype(stored.dtype, copy=False)
+
+        dtype = np.dtype((stored.dtype, (3,)))
+        return replace(stored, dtype=dtype, read=read, channels=Channels(colour=True))
+
+    if not channels.signal:
+        return (colours(ranges) if channels.colour else colours(ranges).grey) if is_rgb else stored
+    each = [
+        colours(ranges | {axis: (i, i + 1)}).grey if is_rgb else stack.volume(**indices | {axis: i})
+        for i in channels.indices
+    ]
+    if len(each) == 1:
+        return replace(each[0], channels=channels)
+    return replace(
+        each[0],
+        dtype=np.dtype((each[0].dtype, (len(each),))),
+        read=lambda box: np.stack([one.read(box) for one in each], axis=-1),
+        channels=channels,
+    )
+
+
+def _finite(stack: Stack, stored: Volume) -> Volume:
+    """And in a type that a device takes."""
+    if stored.dtype.base.kind != "f" and stored.dtype.base.itemsize <= 4:
         return stored
 
     def read(box: Box) -> np.ndarray:
-        grey = stored.read(box).astype(np.float32, copy=False)
-        if stack.source.dtype.kind == "f" and not np.isfinite(grey).all():
-            voxel = tuple((np.argwhere(~np.isfinite(grey))[0] + box.start).tolist())
+        values = stored.read(box).astype(np.float32, copy=False)
+        if stack.source.dtype.kind == "f" and not np.isfinite(values).all():
+            voxel = np.argwhere(~np.isfinite(values))[0][: stored.ndim] + box.start
             raise InputError(
-                f"{stack.name} holds NaN or infinite values, such as at voxel {voxel}. "
-                "Replace them, for instance with the background."
+                f"{stack.name} holds NaN or infinite values, such as at voxel "
+                f"{tuple(voxel.tolist())}. Replace them, for instance with the background."
             )
-        return grey
+        return values
 
-    return replace(stored, dtype=np.dtype(np.float32), read=read)
-
-
-def luminance(rgb: np.ndarray) -> np.ndarray:
-    red, green, blue = (rgb[..., i].astype(np.float32) * w for i, w in enumerate(LUMINANCE))
-    return red + green + blue
+    return replace(stored, dtype=np.dtype((np.float32, stored.dtype.shape)), read=read)

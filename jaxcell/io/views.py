@@ -1,6 +1,6 @@
 """Cropped, transposed and resampled views of a volume. They too are read box by box."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +10,17 @@ from jaxcell.geometry import Box, Lengths, Shape
 from jaxcell.io.images import Volume
 
 
+def _view(
+    volume: Volume, shape: Shape, voxel_size: Lengths | None, read: Callable[[Box], np.ndarray]
+) -> Volume:
+    return Volume(volume.name, shape, volume.dtype, voxel_size, read, channels=volume.channels)
+
+
 def cropped(volume: Volume, box: Box) -> Volume:
     def read(part: Box) -> np.ndarray:
         return volume.read(part.shifted(box.start))
 
-    return Volume(volume.name, box.shape, volume.dtype, volume.voxel_size, read)
+    return _view(volume, box.shape, volume.voxel_size, read)
 
 
 def transposed(volume: Volume, order: Shape) -> Volume:
@@ -22,13 +28,12 @@ def transposed(volume: Volume, order: Shape) -> Volume:
     back = np.argsort(order)
 
     def read(box: Box) -> np.ndarray:
-        return volume.read(Box.of(np.take(box.start, back), np.take(box.stop, back))).transpose(
-            order
-        )
+        values = volume.read(Box.of(np.take(box.start, back), np.take(box.stop, back)))
+        return values.transpose(*order, *range(len(order), values.ndim))
 
     shape = tuple(volume.shape[axis] for axis in order)
     voxel_size = tuple(volume.known_voxel_size[axis] for axis in order)
-    return Volume(volume.name, shape, volume.dtype, voxel_size, read)
+    return _view(volume, shape, voxel_size, read)
 
 
 def coarsest(volume: Volume, levels: Iterable[Volume], step: float) -> Volume:
@@ -62,7 +67,8 @@ def resampled(volume: Volume, voxel_size: Lengths) -> Volume:
         return values
 
     shape = tuple(max(1, round(n / f)) for n, f in zip(volume.shape, factors, strict=True))
-    return Volume(volume.name, shape, np.dtype(np.float32), tuple(voxel_size), read)
+    dtype = np.dtype((np.float32, volume.dtype.shape))
+    return replace(_view(volume, shape, tuple(voxel_size), read), dtype=dtype)
 
 
 def _weights(span: slice, factor: float, length: int) -> tuple[sparse.csr_array, int, int]:

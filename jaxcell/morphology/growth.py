@@ -17,8 +17,12 @@ from jaxcell.peaks.scale_space import gaussian_reach
 
 # In diameters: the farthest that an outline gets from its centre, by rank, and the least.
 LONGEST_RADIUS, CORE_RADIUS = {2: 1.5, 3: 1.0}, 0.15
-# In diameters: the blur of the image, and the windows of its local top and floor.
-SMOOTHING, TOP_WINDOW, FLOOR_WINDOW = 0.06, 0.3, 0.9
+# In diameters: the blur of the image, and the windows of its local top and of a cell nearby.
+SMOOTHING, TOP_WINDOW, CELL_WINDOW = 0.06, 0.3, 0.9
+# In diameters: what is bright along a line this far to both sides is a stripe or a slope.
+LINE_WINDOW = 1.5
+# Beside a cell, the top is at least this share of the cell's, so that a ripple is no top.
+LEAST_TOP = 0.3
 # An outline lies this far from the floor to the top. Cells are dimmer at their rims.
 EDGE = 0.44
 # A step through the dimmest place costs this many more than one through the brightest.
@@ -40,8 +44,10 @@ def growth_reach(grid: Grid) -> Shape:
     return round_up(rounds_of(grid) + SMOOTHING_ROUNDS + CORE_RADIUS * np.array(grid.cell), 1)
 
 
-def contrast_reach(grid: Grid) -> Shape:
-    return round_up(np.add(gaussian_reach(_sigmas(grid)), _window(FLOOR_WINDOW, grid)), 1)
+def contrast_reach(grid: Grid, dark: bool) -> Shape:
+    lines = np.multiply(_window(LINE_WINDOW, grid), (0, 1, 1)[-grid.ndim :])
+    floor = np.array(_window(CELL_WINDOW, grid)) if dark else lines
+    return round_up(floor + gaussian_reach(_sigmas(grid)) + _window(CELL_WINDOW, grid), 1)
 
 
 def _sigmas(grid: Grid) -> np.ndarray:
@@ -52,14 +58,27 @@ def _window(diameters: float, grid: Grid) -> Shape:
     return round_up(diameters * np.array(grid.cell), 1)
 
 
-@partial(jax.jit, static_argnames="grid")
-def local_contrast(image: Array, extent: Any, grid: Grid) -> Array:
-    """Bright cells on a scale from the floor nearby to the top nearby, with 0.5 at the outline."""
+@partial(jax.jit, static_argnames=("grid", "dark"))
+def local_contrast(image: Array, extent: Any, grid: Grid, dark: bool = False) -> Array:
+    """Bright cells on a scale from the floor nearby to the top nearby, with 0.5 at the outline.
+
+    Fluorescence is lit unevenly and in stripes, so its floor follows whatever runs on along a row
+    or a column. A section whose cells were `dark` is lit evenly, and there that would be cells.
+    """
     smooth = blur(image, tuple(jnp.asarray(t[0]) for t in gaussian_taps(_sigmas(grid))), extent)
     inside = in_box(image.shape, [0] * image.ndim, extent)
-    top = window_maximum(jnp.where(inside, smooth, -jnp.inf), _window(TOP_WINDOW, grid))
-    floor = -window_maximum(jnp.where(inside, -smooth, -jnp.inf), _window(FLOOR_WINDOW, grid))
-    return jnp.where(inside, (smooth - floor) / jnp.maximum(top - floor, 1e-30) + 0.5 - EDGE, 0)
+
+    def highest(values: Array, radii: Shape) -> Array:
+        return window_maximum(jnp.where(inside, values, -jnp.inf), radii)
+
+    near, far = _window(TOP_WINDOW, grid), _window(CELL_WINDOW, grid)
+    if dark:
+        flat = smooth + highest(-smooth, far)
+    else:
+        lines = np.diag(_window(LINE_WINDOW, grid))[-2:].tolist()
+        flat = smooth + jnp.minimum(*(highest(-smooth, line) for line in lines))
+    top = jnp.maximum(highest(flat, near), LEAST_TOP * highest(flat, far))
+    return jnp.where(inside, flat / jnp.maximum(top, 1e-30) + 0.5 - EDGE, 0)
 
 
 def core_offsets(grid: Grid) -> np.ndarray:

@@ -25,6 +25,8 @@ class Panel(widgets.Container):
         self.viewer = napari_viewer
         self.views: dict[Any, View] = {}
         self.image = widgets.ComboBox(choices=self._images, label="Image")
+        self.others = widgets.Select(choices=self._images, label="More channels")
+        self.background = widgets.ComboBox(choices=self._images, nullable=True, label="Background")
         self.voxel_size = widgets.LineEdit(label="Voxel size (µm)", tooltip="z,y,x or y,x")
         self.diameter = widgets.FloatSpinBox(min=0, max=10_000, step=1, label="Diameter (µm)")
         self.model = widgets.LineEdit(label="Model", tooltip="A folder, none, or empty for bundled")
@@ -35,12 +37,20 @@ class Panel(widgets.Container):
         self.train = widgets.PushButton(text="Keep, train and detect again")
         self.status = widgets.TextEdit()
         self.status.read_only = True
-        settings = self.image, self.voxel_size, self.diameter, self.model
+        settings = (
+            self.image,
+            self.others,
+            self.background,
+            self.voxel_size,
+            self.diameter,
+            self.model,
+        )
         steps = self.detect, self.folder, self.keep, self.minutes, self.train, self.status
         super().__init__(widgets=[*settings, *steps])
         self.buttons = {self.detect: self._detect, self.keep: self._keep, self.train: self._train}
         for button, action in self.buttons.items():
             button.clicked.connect(partial(self._explaining, action))
+        self._take_channels()
         self.image.changed.connect(self._take_settings)
         for event in self.viewer.layers.events.inserted, self.viewer.layers.events.removed:
             event.connect(self.reset_choices)
@@ -48,6 +58,17 @@ class Panel(widgets.Container):
 
     def _images(self, _: Any = None) -> list[tuple[str, Image]]:
         return [(layer.name, layer) for layer in self.viewer.layers if isinstance(layer, Image)]
+
+    def _take_channels(self) -> None:
+        """Those of the run whose image was opened."""
+        layers = [layer for _, layer in self._images() if "record" in layer.metadata]
+        record = layers[0].metadata["record"] if layers else {}
+        layers = [layer for layer in layers if layer.metadata["record"] == record]
+        if record.get("channel") is not None and len(layers) > 1:
+            self.image.value, *others = (layers[i] for i in np.ravel(record["channel"]))
+            background = record.get("background_channel")
+            self.others.value = others
+            self.background.value = None if background is None else layers[background]
 
     def _take_settings(self) -> None:
         """A scale of all ones is napari's default, and no voxel size."""
@@ -92,7 +113,8 @@ class Panel(widgets.Container):
         if not (size and min(size) > 0 and self.diameter.value):
             raise jaxcell.InputError("Give the voxel size, such as 2,0.65,0.65, and the diameter.")
         size *= self.image.value.ndim if len(size) == 1 else 1
-        return View.of(self.image.value, self.viewer, size, self.diameter.value)
+        view = View.of(self.image.value, self.viewer, size, self.diameter.value)
+        return view.with_channels(self.viewer, self.others.value, self.background.value)
 
     def _detect(self) -> None:
         view, model, diameter = self._view(), self.model.value.strip() or None, self.diameter.value
@@ -133,7 +155,7 @@ class Panel(widgets.Container):
                     f"{path.with_suffix('.csv')} holds other corrections of this box. Move the "
                     "view, or delete that file and its image."
                 )
-        jaxcell.write_labelled(path, view.read(), view.voxel_size, points)
+        jaxcell.write_labelled(path, view.read(), view.voxel_size, points, colour=view.layer.rgb)
         layer.metadata["kept"] = path
         self.status.value = f"Kept {len(points)} points in {path.parent}."
         return data
@@ -141,6 +163,7 @@ class Panel(widgets.Container):
     def _train(self) -> None:
         data = self._keep()
         options = {"diameter": self.diameter.value, "minutes": self.minutes.value}
+        options |= self._view().channels
 
         def again(model: jaxcell.Model) -> None:
             self.model.value = str(model.path)

@@ -16,12 +16,19 @@ MAX_VOXELS = 100_000_000
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A box of a layer's finest level, and its voxels' size in µm."""
+    """A box of a layer's finest level, and its voxels' size in µm.
+
+    Where several channels are searched, `stack` has all the layers of that shape, in the viewer's
+    order, and `channel` and `background_channel` count in it.
+    """
 
     layer: Any
     start: np.ndarray
     stop: np.ndarray
     voxel_size: tuple[float, ...]
+    stack: tuple[Any, ...] = ()
+    channel: tuple[int, ...] | None = None
+    background_channel: int | None = None
 
     @classmethod
     def of(cls, layer: Any, viewer: Any, voxel_size: tuple[float, ...], diameter: float) -> "View":
@@ -50,6 +57,30 @@ class View:
             raise jaxcell.InputError("Zoom in. For a whole large image, use jaxcell detect.")
         return cls(layer, start, stop, voxel_size)
 
+    def with_channels(self, viewer: Any, others: list[Any], background: Any) -> "View":
+        signal = [layer for layer in viewer.layers if layer is self.layer or layer in others]
+        if len(signal) == 1 and background is None:
+            return self
+        stack = [
+            layer
+            for layer in viewer.layers
+            if type(layer) is type(self.layer)
+            and not layer.rgb
+            and np.array_equal(layer.level_shapes[0], self.layer.level_shapes[0])
+        ]
+        if any(layer not in stack for layer in filter(None, [*signal, background])):
+            raise jaxcell.InputError("Channels are grey layers of one shape. Choose others.")
+        return replace(
+            self,
+            stack=tuple(stack),
+            channel=tuple(map(stack.index, signal)),
+            background_channel=None if background is None else stack.index(background),
+        )
+
+    @property
+    def channels(self) -> dict[str, Any]:
+        return {"channel": self.channel, "background_channel": self.background_channel}
+
     @property
     def name(self) -> str:
         """As `suggest` names its crops."""
@@ -70,6 +101,8 @@ class View:
         """The cells in the box. A margin is searched too, so that none is cut by its faces."""
         margin = np.ceil(DEPTH * diameter / np.array(self.voxel_size)).astype(int)
         wider = replace(self, start=(self.start - margin).clip(0), stop=self.stop + margin)
+        options["axes"] = "zyx"[-len(self.start) :] + "c" * bool(self.stack) + "s" * self.layer.rgb
+        options |= self.channels
         cells = jaxcell.detect(
             wider.read(), voxel_size=self.voxel_size, diameter=diameter, **options
         )
@@ -79,11 +112,15 @@ class View:
         return points[((points + 0.5 >= self.start) & (points + 0.5 < self.stop)).all(axis=1)]
 
     def read(self) -> np.ndarray:
-        finest = self.layer.data[0] if self.layer.multiscale else self.layer.data
-        voxels = np.asarray(finest[tuple(map(slice, self.start, self.stop))])
-        if not self.layer.rgb:
-            return voxels
-        return jaxcell.open_image(voxels, axes="zyxs"[-voxels.ndim :])[...]
+        """Colours or channels lie along a last axis."""
+
+        def voxels(layer: Any) -> np.ndarray:
+            finest = layer.data[0] if layer.multiscale else layer.data
+            return np.asarray(finest[tuple(map(slice, self.start, self.stop))])
+
+        if self.stack:
+            return np.stack(list(map(voxels, self.stack)), axis=-1)
+        return voxels(self.layer)[..., :3] if self.layer.rgb else voxels(self.layer)
 
     def points_in(self, layer: Any) -> np.ndarray:
         """Those of a points layer that lie in the box, from its first voxel."""

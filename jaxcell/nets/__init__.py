@@ -8,6 +8,7 @@ from jaxcell.nets.catalogue import (
     init_variables,
     module_of,
     patch_shape,
+    with_inputs,
 )
 from jaxcell.nets.compact import CompactUNet
 from jaxcell.nets.mixture import Mixture
@@ -27,4 +28,5 @@ __all__ = [
     "init_variables",
     "module_of",
     "patch_shape",
+    "with_inputs",
 ]

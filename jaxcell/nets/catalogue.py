@@ -30,7 +30,7 @@ MARGIN_IN_CELLS = 1 / 3
 
 
 def design_network(
-    recipe: TrainingConfig, voxel_size: Lengths, diameter: float, own: Any = None
+    recipe: TrainingConfig, voxel_size: Lengths, diameter: float, own: Any = None, inputs: int = 1
 ) -> tuple[Grid, NetworkConfig]:
     """The grid that the recipe's architecture, or else `own` module, works on, and its sizes.
 
@@ -42,8 +42,8 @@ def design_network(
     width = recipe.width_of(arch) or COMPACT_WIDTH[grid.ndim]
     if arch == "compact":
         stride = tuple(math.ceil(cell / STRIDES_PER_CELL) for cell in grid.cell)
-        return grid, NetworkConfig(arch, (width, 2 * width), stride, (1, 2, 1))
-    config = NetworkConfig(arch, (width,), kernel=recipe.kernel[-grid.ndim :])
+        return grid, NetworkConfig(arch, (width, 2 * width), stride, (1, 2, 1), inputs=inputs)
+    config = NetworkConfig(arch, (width,), kernel=recipe.kernel[-grid.ndim :], inputs=inputs)
     if len(config.kernel) < grid.ndim:
         raise InputError("The images are 3D, and kernel has two sizes. Give it as z, y, x.")
     if arch == "unet":
@@ -53,7 +53,7 @@ def design_network(
     margin = np.minimum(np.ceil(MARGIN_IN_CELLS * np.array(grid.cell)), np.array(window) // 4)
     config = replace(config, window=window, margin=round_up(margin, 1))
     if arch == OWN:
-        check_module(own, window)
+        check_module(own, window, inputs)
         name, fields = describe(own)
         config = replace(config, widths=(), kernel=(), module=name, fields=fields)
     if arch == "mixture":
@@ -93,9 +93,18 @@ def module_of(network: Network) -> nn.Module:
     return network.module if isinstance(network, Windowed) else network
 
 
-def init_variables(network: Network, seed: Any) -> Any:
-    images: Any = np.zeros((1, *network.multiple), "f4")
-    return network.init(jax.random.key(seed, impl="rbg"), images)
+def init_variables(network: Network, seed: Any, inputs: int = 1) -> Any:
+    shape = (1, *(network.window if isinstance(network, Windowed) else network.multiple))
+    images, inside = np.zeros((*shape, inputs), "f4"), np.ones(shape, bool)
+    return module_of(network).init(jax.random.key(seed, impl="rbg"), images, inside)
+
+
+def with_inputs(variables: Any, inputs: int) -> Any:
+    """A compact network of one input, which now takes more and gives them no weight yet."""
+    stem = np.asarray(variables["params"]["stem_kernel"])[..., None, :]
+    wider = np.pad(stem, [(0, 0)] * 4 + [(0, inputs - 1), (0, 0)])
+    kernel = wider.reshape(*stem.shape[:3], -1, stem.shape[-1])
+    return variables | {"params": variables["params"] | {"stem_kernel": kernel}}
 
 
 def count_parameters(variables: Any) -> int:

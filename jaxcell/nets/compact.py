@@ -18,6 +18,7 @@ from jaxcell.nets.convolution import (
     depth_to_space,
     every,
     in_3d,
+    map_shape,
     masked_planes,
     on_cpu,
     space_to_depth,
@@ -86,7 +87,7 @@ class CompactUNet(nn.Module):
             x = slab_by_slab(layers, x, mask)
         else:
             x = layers(x, Whole(mask, in_3d((2,) * len(self.stride))))
-        return depth_to_space(x, stride).reshape(images.shape)
+        return depth_to_space(x, stride).reshape(map_shape(images, inside))
 
     def _weights(self, name: str, shape: Shape, gain: float = 2.0) -> tuple[Array, Array]:
         spread = math.sqrt(gain / math.prod(shape[:-1]))

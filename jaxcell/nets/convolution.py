@@ -164,11 +164,16 @@ def depth_to_space(x: Array, factors: Shape, onto: Array | None = None) -> Array
     return blocks.reshape(batch, *fine, -1)
 
 
+def map_shape(images: Array, inside: Array | None) -> Shape:
+    """(batch, *space). Images of several channels have them last, and come with their `inside`."""
+    return images.shape if inside is None else inside.shape
+
+
 def masked_planes(images: Array, inside: Array | None) -> tuple[Array, Array]:
-    """A batch of 2D or 3D images as features with one channel, zero outside, and their mask."""
+    """A batch of 2D or 3D images as features, zero outside, and their mask."""
     mask = jnp.ones_like(images) if inside is None else inside.astype(images.dtype)
-    shape = len(images), -1, *images.shape[-2:], 1
-    return (images * mask).reshape(shape), mask.reshape(shape)
+    mask = mask.reshape(len(mask), -1, *mask.shape[-2:], 1)
+    return images.reshape(*mask.shape[:-1], -1) * mask, mask
 
 
 def in_3d(sizes: Shape) -> Shape:

@@ -6,7 +6,7 @@ from flax import linen as nn
 from jax import Array, lax
 
 from jaxcell.nets.attention import pooled
-from jaxcell.nets.convolution import every, in_3d, masked_planes
+from jaxcell.nets.convolution import every, in_3d, map_shape, masked_planes
 from jaxcell.nets.layers import convolve_padded, mean_of_maps
 from jaxcell.nets.unet import Blocks, PublishedUNet
 
@@ -20,7 +20,7 @@ class Gate(Blocks):
 
     @nn.compact
     def __call__(self, images: Array, inside: Array | None, train: bool) -> Array:
-        (x, mask), ndim = masked_planes(images, inside), images.ndim - 1
+        (x, mask), ndim = masked_planes(images, inside), len(map_shape(images, inside)) - 1
         halve = in_3d((2,) * ndim)
         for level, width in enumerate(GATE_WIDTHS):
             kernel = self.kernel_for(f"encode{level}", (3,) * ndim, x, width)
@@ -78,7 +78,7 @@ class Mixture(nn.Module):
         owners = jnp.repeat(jnp.arange(len(images)), self.top)
         logits = lax.map(run, (owners, chosen.ravel())).reshape(*chosen.shape, -1)
         return mean_of_maps(logits.swapaxes(0, 1), jnp.log(weights).T[..., None]).reshape(
-            images.shape
+            map_shape(images, inside)
         )
 
 

@@ -15,32 +15,36 @@ from jax import Array
 
 from jaxcell.errors import InputError
 from jaxcell.geometry import Shape, times
+from jaxcell.nets.convolution import map_shape, masked_planes
 
 
 class Own(nn.Module):
-    """Calls `inner` on (batch, *space, 1), and with `train` if it takes that."""
+    """Calls `inner` on (batch, *space, channels), and with `train` if it takes that."""
 
     inner: nn.Module
 
     def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
         takes_train = "train" in inspect.signature(self.inner.__call__).parameters
-        x = (images if inside is None else images * inside.astype(images.dtype))[..., None]
+        shape = map_shape(images, inside)
+        x = masked_planes(images, inside)[0].reshape(*shape, -1)
         logits = self.inner(x, train=train) if takes_train else self.inner(x)
-        if logits.shape not in (x.shape, images.shape):
+        if logits.shape not in ((*shape, 1), shape):
             raise ValueError(f"it returns the shape {logits.shape}")
-        return logits.reshape(images.shape)
+        return logits.reshape(shape)
 
 
-def check_module(module: Any, window: Shape) -> None:
+def check_module(module: Any, window: Shape, inputs: int) -> None:
     if not isinstance(module, nn.Module):
         raise InputError(f"{module!r} is not a flax.linen.Module. Give one, or a name, as arch.")
     try:
         hash(module)
-        jax.eval_shape(Own(module).init, jax.random.key(0), np.zeros((1, *window), "f4"))
+        images, inside = np.zeros((1, *window, inputs), "f4"), np.ones((1, *window), bool)
+        jax.eval_shape(Own(module).init, jax.random.key(0), images, inside)
     except Exception as error:  # whatever the user's code raises
         raise InputError(
             f"{type(module).__name__} has to be hashable, and to turn images of 1 x "
-            f"{times(window)} x 1 into logits of that shape, but: {str(error).splitlines()[0]}"
+            f"{times(window)} x {inputs} into a logit for each voxel, but: "
+            f"{str(error).splitlines()[0]}"
         ) from error
 
 

@@ -5,7 +5,7 @@ from flax import linen as nn
 from jax import Array
 
 from jaxcell.geometry import Shape
-from jaxcell.nets.convolution import dense, every, in_3d, masked_planes
+from jaxcell.nets.convolution import dense, every, in_3d, map_shape, masked_planes
 from jaxcell.nets.layers import convolve_padded, max_pool, mean_of_maps, repeated
 from jaxcell.nets.unet import Blocks
 
@@ -80,7 +80,9 @@ class SectionNetwork(Blocks):
     def all_maps(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
         """Logits (map, batch, *space)."""
         ends = enumerate(self.decode(self.encode(images, inside)))
-        return jnp.stack([self.logits(x, (1, 1), images.shape, f"head{i}") for i, x in ends])
+        return jnp.stack(
+            [self.logits(x, (1, 1), map_shape(images, inside), f"head{i}") for i, x in ends]
+        )
 
     @nn.compact
     def features(self, images: Array) -> list[Array]:

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxcell.geometry import Shape
 from jaxcell.nets.attention import EfficientChannelAttention, SkipAttention, SqueezeExcite
-from jaxcell.nets.convolution import START_LOGIT, every, in_3d, masked_planes
+from jaxcell.nets.convolution import START_LOGIT, every, in_3d, map_shape, masked_planes
 from jaxcell.nets.layers import SAME, convolve_padded, convolve_transposed, max_pool, repeated
 
 ATTENTION_IN_BLOCKS = {"se": SqueezeExcite, "eca": EfficientChannelAttention}
@@ -89,7 +89,7 @@ class PublishedUNet(Blocks):
             if self.attention == "skip":
                 skip = SkipAttention()(skip, x, mask)
             x = jnp.concatenate([x, skip], axis=-1)
-        return self.logits(x, self.size, images.shape)
+        return self.logits(x, self.size, map_shape(images, inside))
 
 
 class Residual(Blocks):
@@ -134,4 +134,4 @@ class ResidualUNet(Blocks):
             x = jnp.concatenate([x, skip], axis=-1)
             for _ in range(2):
                 x = Residual(size, skip.shape[-1])(x, mask, train)
-        return self.logits(self.activate(x, mask, train), (1, 1), images.shape)
+        return self.logits(self.activate(x, mask, train), (1, 1), map_shape(images, inside))

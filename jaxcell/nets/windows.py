@@ -35,21 +35,20 @@ class Windowed:
         """The last window of a block lacks its far margins."""
         return tuple(n - m if m else 0 for n, m in zip(self.multiple, self.margin, strict=True))
 
-    def init(self, key: Array, images: Array) -> Any:
-        return self.module.init(key, np.zeros((1, *self.window), images.dtype))
-
     def apply(self, variables: Any, images: Array, inside: Array | None = None) -> Array:
         """Logits for images whose shape is a multiple of `multiple`."""
         inside = jnp.ones(images.shape, bool) if inside is None else inside
         padding = [(0, 0), *((0, 2 * m) for m in self.margin)]
-        padded = [jnp.pad(array, padding) for array in (images, inside)]
+        channels = images.shape[inside.ndim :]
+        padded = jnp.pad(images, padding + [(0, 0)] * len(channels))
+        padded_inside = jnp.pad(inside, padding)
         step, size = np.array([1, *self.multiple]), (1, *self.window)
-        corners = np.argwhere(np.ones(images.shape // step, bool)) * step
+        corners = np.argwhere(np.ones(inside.shape // step, bool)) * step
         steps, margin = np.indices(size, sparse=True), np.array([0, *self.margin])
 
         def add(logits: Array, corner: Array) -> tuple[Array, None]:
-            image, seen = (lax.dynamic_slice(array, corner, size) for array in padded)
-            old = lax.dynamic_slice(logits, corner, size)
+            image = lax.dynamic_slice(padded, jnp.pad(corner, (0, len(channels))), size + channels)
+            seen, old = (lax.dynamic_slice(each, corner, size) for each in (padded_inside, logits))
             new = lax.cond(
                 seen.any(),
                 lambda: jnp.asarray(self.module.apply(variables, image, seen), old.dtype),
@@ -60,5 +59,7 @@ class Windowed:
                 new = jnp.where((along >= margin[axis]) | (corner[axis] == 0), new, old)
             return lax.dynamic_update_slice(logits, new, corner), None
 
-        logits, _ = lax.scan(add, jnp.zeros_like(padded[0]), corners.astype(np.int32))
-        return logits[tuple(map(slice, images.shape))]
+        logits, _ = lax.scan(
+            add, jnp.zeros(padded_inside.shape, images.dtype), corners.astype(np.int32)
+        )
+        return logits[tuple(map(slice, inside.shape))]

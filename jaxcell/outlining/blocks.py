@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcell.blockwise import Block, Layout, Result
+from jaxcell.channels import Channels
+from jaxcell.contrast import Pooling
 from jaxcell.detection import Model
 from jaxcell.detection.frame import Frame, place
-from jaxcell.detection.sample import read_bins
+from jaxcell.detection.sight import Scaling, Sight, read_around
 from jaxcell.detection.steps import draw_maps
 from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Shape
 from jaxcell.intensity import Levels
 from jaxcell.io import Volume
-from jaxcell.io.colours import Colours
 from jaxcell.morphology.descriptors import describe
 from jaxcell.morphology.growth import MAX_CELLS, flood, grow, local_contrast
 from jaxcell.morphology.labels import enlarged, in_one_piece, runs_of
@@ -34,7 +35,7 @@ class Seeds(NamedTuple):
 
 
 class Pixels(NamedTuple):
-    """`bins` lie under a block's read box, and the others in the `box` that its cells can reach."""
+    """`bins` lie around a block's read box, and the others in the `box` that its cells reach."""
 
     seeds: Seeds
     bins: np.ndarray
@@ -47,10 +48,12 @@ class Pixels(NamedTuple):
 class OutlineStep:
     """Gives two results: the runs of its cells' voxels, and rows of table row and descriptors.
 
-    `reach` is how many steps an outline gets from its centre. It can be pickled.
+    `image` is in colour if it has any, and the cells were found in its `channels`. `reach` is how
+    many steps an outline gets from its centre. It can be pickled.
     """
 
-    image: Volume | Colours
+    image: Volume
+    channels: Channels
     model: Model | None
     diameter: float
     dark: bool
@@ -62,8 +65,9 @@ class OutlineStep:
     keeps_runs: bool
 
     def __post_init__(self) -> None:
-        self.grey = self.image.grey if isinstance(self.image, Colours) else self.image
-        self.frame: Frame = place(self.grey, self.model.card if self.model else None, self.diameter)
+        is_rgb, self.card = self.image.channels.colour, self.model.card if self.model else None
+        self.searched = self.image.narrowed(self.channels) if is_rgb else self.image
+        self.frame: Frame = place(self.searched, self.card, self.diameter)
 
     def __call__(self, index: int) -> tuple[Result, Result]:
         block = self.layout[index]
@@ -79,11 +83,12 @@ class OutlineStep:
                 "--diameter and --threshold, or give less --memory."
             )
         box = frame.voxels_under(block.write.grown(self.reach).clipped(frame.steps))
-        colours = self.image.read(box) if isinstance(self.image, Colours) else None
-        grey = (
-            self.image.to_grey(colours) if isinstance(self.image, Colours) else self.grey.read(box)
-        )
-        return Pixels(seeds, read_bins(frame.view, frame.grid, block.read), box, grey, colours)
+        colours = self.image.read(box) if self.image.channels.colour else None
+        if colours is None or self.channels.signal:
+            grey = self.searched.grey.read(box)
+        else:
+            grey = self.image.to_grey(colours)
+        return Pixels(seeds, read_around(frame.view, frame.grid, block.read), box, grey, colours)
 
     def compute(self, block: Block, pixels: Pixels | None) -> tuple[Result, Result]:
         if pixels is None:
@@ -99,7 +104,7 @@ class OutlineStep:
         near = box.contains(seeds.voxels)
         labels = in_one_piece(labels, seeds.voxels[near] - box.start, numbers[1:][near])
 
-        size, corner = self.grey.known_voxel_size, np.add(box.start, self.grey.origin)
+        size, corner = self.image.known_voxel_size, np.add(box.start, self.image.origin)
         columns = describe(labels, len(own.rows), size, grey, colours, corner)
         described = Result(block.write, np.column_stack([own.rows, *columns.values()]))
         if not self.keeps_runs:
@@ -113,7 +118,7 @@ class OutlineStep:
         """The steps of the read box, labelled by their seed from 1."""
         grid, inside = self.frame.grid, Box.whole(block.read.clipped(self.layout.shape).shape)
         extent, steps = np.array(inside.shape, np.int32), pixels.seeds.steps - block.read.start
-        cellness = self._cellness(pixels.bins, extent)
+        cellness = self._cellness(block, pixels.bins, extent)
         if self.growth == "watershed":
             return flood(np.asarray(cellness)[inside.slices], steps, grid)
         # A list of fixed length, so that blocks share a compilation.
@@ -123,12 +128,15 @@ class OutlineStep:
         labels = grow(cellness, extent, steps, np.pad(pixels.seeds.radii, (0, spare)), grid)
         return np.asarray(labels)[inside.slices]
 
-    def _cellness(self, bins: np.ndarray, extent: np.ndarray) -> Any:
+    def _cellness(self, block: Block, bins: np.ndarray, extent: np.ndarray) -> Any:
         """Above a half inside cells: the mask network's map, or else the image's local contrast."""
-        model, grid, levels = self.model, self.frame.grid, self.levels
-        network = model.card.mask_network if model else None
-        unit = levels.unit(model.card.normalisation) if model else 1.0
-        scaling = -1.0 if self.dark else 1.0, levels.background, unit
-        variables = model and model.mask_variables
-        image, mask = draw_maps(bins, extent, *scaling, variables, grid=grid, network=network)
-        return local_contrast(image, extent, grid) if mask is None else mask
+        grid, scaling = self.frame.grid, Scaling.of(self.levels, self.dark, self.card)
+        sight = Sight.of(block.read.shape, grid, self.searched, self.card, mask=True)
+        phase, variables = (
+            Pooling.of(grid).phase(block.read),
+            self.model and self.model.mask_variables,
+        )
+        maps = draw_maps(bins, phase, extent, scaling, variables, sight=sight)
+        return (
+            maps.centres if sight.network else local_contrast(maps.image, extent, grid, self.dark)
+        )

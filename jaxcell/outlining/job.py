@@ -18,7 +18,6 @@ from jaxcell.geometry import Box, round_up, tiles_of
 from jaxcell.intensity import Levels
 from jaxcell.io import Volume
 from jaxcell.io.cache import Caching, cached
-from jaxcell.io.colours import Colours
 from jaxcell.morphology.descriptors import describe
 from jaxcell.morphology.growth import (
     LONGEST_RADIUS,
@@ -53,7 +52,7 @@ class Outlining:
     """
 
     search: Search
-    colours: Colours | None
+    colours: Volume | None
     growth: str
     keeps_runs: bool
     first_part: int
@@ -70,14 +69,16 @@ class Outlining:
     def plan(self) -> tuple[Layout, Threads, Caching | None]:
         frame, network, machine = self.frame, self.network, self.search.machine
         grid, budget = frame.grid, machine.budget
-        seen = np.array(network.reach if network else contrast_reach(grid))
+        seen = np.array(network.reach if network else contrast_reach(grid, self.search.dark))
         halo = round_up(seen + growth_reach(grid) + self.reach, 1)
         layout_of = partial(
             Layout.plan, frame.steps, halo, network.multiple if network else (1,) * grid.ndim
         )
-        stored = self.colours.packed if self.colours else self.volume
+        stored = self.colours or self.volume
         step_bytes = max(STEP_BYTES, network.working_bytes if network else 0)
-        step_bytes += READING_BYTES * (voxels := frame.voxels_per_step.prod())
+        step_bytes += (
+            READING_BYTES * self.volume.channels.count * (voxels := frame.voxels_per_step.prod())
+        )
 
         def bytes_of(layout: Layout) -> float:
             """Only the part of a window that its cells can reach is handled voxel by voxel."""
@@ -108,12 +109,10 @@ class Outlining:
         self, cells: Cells, dark: bool, record: RunRecord, done: Results, cluster: "Cluster | None"
     ) -> None:
         """Add to the record each block that is not `done`."""
-        (layout, threads, caching), colours = self.plan, self.colours
-        image: Volume | Colours = cached(self.volume, caching)
-        if colours:
-            image = replace(colours, packed=cached(colours.packed, caching))
+        layout, threads, caching = self.plan
         step = OutlineStep(
-            image,
+            cached(self.colours or self.volume, caching),
+            self.volume.channels,
             self.search.model,
             self.frame.grid.diameter,
             dark,
@@ -168,7 +167,12 @@ class Outlining:
             return paint_runs(stacked.astype(np.int64), box, dtype)
 
         return replace(
-            self.volume, name="The labels", dtype=dtype, read=read, chunks=None, sequential=False
+            self.volume.grey,
+            name="The labels",
+            dtype=dtype,
+            read=read,
+            chunks=None,
+            sequential=False,
         )
 
     def polygons(

@@ -47,17 +47,24 @@ def window_maximum(image: Array, radii: tuple[int, ...]) -> Array:
     """
 
     def along(image: Array, axis: int, radius: int) -> Array:
-        widths = [(radius, radius) if a == axis else (0, 0) for a in range(image.ndim)]
+        length, width = image.shape[axis], 2 * radius + 1
+        # Runs that double in length, and a last one that overlaps to fill the window.
+        doublings = width.bit_length() - 1
+        shifts = [*(1 << i for i in range(doublings)), width - (1 << doublings)]
+        widths = [(radius, 3 * radius) if a == axis else (0, 0) for a in range(image.ndim)]
+
+        # A loop, or XLA would fuse the runs and compute each window anew for every voxel.
+        def widen(runs: Array, shift: Array) -> tuple[Array, None]:
+            first, next_ = (
+                lax.dynamic_slice_in_dim(runs, at, length + 2 * radius, axis) for at in (0, shift)
+            )
+            return lax.dynamic_update_slice_in_dim(runs, jnp.maximum(first, next_), 0, axis), None
+
         padded = jnp.pad(image, widths, constant_values=-jnp.inf)
-
-        # A loop, or XLA would fuse the axes and compute each window anew for every voxel.
-        def widen(i: Array, best: Array) -> Array:
-            return jnp.maximum(best, lax.dynamic_slice_in_dim(padded, i, image.shape[axis], axis))
-
-        return lax.fori_loop(0, 2 * radius + 1, widen, image)
+        return lax.slice_in_dim(lax.scan(widen, padded, np.array(shifts))[0], 0, length, axis=axis)
 
     for axis, radius in enumerate(radii):
-        image = along(image, axis, radius)
+        image = along(image, axis, radius) if radius else image
     return image
 
 

@@ -11,6 +11,8 @@ from jaxcell.phantoms.canvas import Canvas
 
 # A cell that a face of the image cuts is labelled if this share of it shows.
 VISIBLE_SHARE = {2: 0.2, 3: 0.3}
+# The ranges of cells that are tried in the room of one.
+SPARSE, TILING, PACKED = (0.003, 0.12), (0.02, 0.15), (0.1, 2.5)
 
 
 class Population(NamedTuple):
@@ -21,11 +23,14 @@ class Population(NamedTuple):
     small: np.ndarray
 
 
-def populate(canvas: Canvas, tissue: np.ndarray) -> Population:
-    """A sparse field, clusters, a layer or packed tissue."""
+def populate(
+    canvas: Canvas, tissue: np.ndarray, crowd: tuple[float, float] = PACKED, has_glia: bool = False
+) -> Population:
+    """A sparse field, clusters, a layer or packed tissue. A general stain also `has_glia`."""
     rng, ndim = canvas.rng, canvas.ndim
-    size = 0.5 * np.exp(rng.normal(0.19, 0.23) if ndim == 2 else rng.normal(0, 0.17))
-    tries = canvas.log_between(0.004, 0.1) if canvas.chance(0.25) else canvas.log_between(0.1, 2.5)
+    usual = 0.17 if has_glia else 0.06
+    size = 0.5 * np.exp(rng.normal(usual, 0.21) if ndim == 2 else rng.normal(0, 0.17))
+    tries = canvas.log_between(*crowd)
     crowding = np.float32(1)
     if canvas.chance(0.5):
         field = canvas.field(canvas.log_between(3, 12))
@@ -38,13 +43,13 @@ def populate(canvas: Canvas, tissue: np.ndarray) -> Population:
     centres = centres[rng.random(count) < (crowding * tissue)[canvas.voxels_under(centres)]]
 
     small = rng.random(len(centres)) < canvas.between(0.05, 0.4) * canvas.chance(
-        0.7 if ndim == 2 else 0.25
+        0.75 if has_glia else 0.2
     )
-    spread = canvas.between(0.05, 0.3 if ndim == 2 else 0.17)
+    spread = canvas.between(0.05, 0.3 if has_glia else 0.2)
     radii = size * np.exp(spread * rng.normal(size=len(centres)).clip(-2, 2))
     radii *= np.where(
         small,
-        canvas.between(0.35 if ndim == 2 else 0.45, 0.7),
+        canvas.between(0.35 if has_glia else 0.55, 0.7),
         1 + small.sum() / max(len(small), 1) / 2,
     )
     # In a section, cells lie over each other.
@@ -74,6 +79,10 @@ def shape_cells(canvas: Canvas, cells: Population) -> Territories:
     """Ellipsoids, warped and pressed against their neighbours."""
     rng, ndim, count = canvas.rng, canvas.ndim, len(cells.radii)
     stretch = rng.normal(0, canvas.between(0.05, 0.28), (count, ndim, 1)).clip(-0.5, 0.5)
+    if canvas.chance(0.2):  # spindles, as in vessel walls and white matter
+        is_long = rng.random(count) < canvas.between(0.1, 0.8)
+        stretch[is_long] *= 0.3
+        stretch[is_long, 0, 0] -= rng.uniform(0.5, 1.65 if ndim == 2 else 1, is_long.sum())
     turns = np.linalg.qr(rng.normal(size=(count, ndim, ndim)))[0]
     common = np.eye(ndim) + canvas.between(0, 0.12) * rng.normal(size=(ndim, ndim)).clip(-2, 2)
     if ndim == 3:
@@ -114,8 +123,21 @@ def visible_centres(canvas: Canvas, cells: Population, shapes: Territories) -> n
     return (sums[1:, shown] / sums[0, shown]).T
 
 
-def stain(canvas: Canvas, cells: Population, shapes: Territories) -> np.ndarray:
-    """The cells' signal, around 1: flat or domed, with texture, a hollow nucleus or a nucleolus."""
+def brightness_of(
+    canvas: Canvas, cells: Population, least: float | np.ndarray, wide: bool
+) -> np.ndarray:
+    """Around 1; or if the range is `wide`, as for an activity marker, up to a hundredfold."""
+    rng, count = canvas.rng, len(cells.radii)
+    logs = canvas.between(0.1, 0.6) * rng.normal(size=count).clip(-1.9, 2.5)
+    if wide:
+        logs = rng.exponential(canvas.between(0.5, 1.3), count).clip(0, np.log(100)) - 0.5
+    return np.maximum(np.exp(logs) * np.where(cells.small, canvas.log_between(0.7, 3), 1), least)
+
+
+def stain(
+    canvas: Canvas, cells: Population, shapes: Territories, brightness: np.ndarray
+) -> np.ndarray:
+    """The cells' signal: flat or domed, with texture, a hollow nucleus or a nucleolus."""
     rng, count, depth = canvas.rng, len(cells.radii), shapes.depth
 
     def of_owner(values: np.ndarray) -> np.ndarray:
@@ -143,5 +165,4 @@ def stain(canvas: Canvas, cells: Population, shapes: Territories) -> np.ndarray:
         signal = np.maximum(signal + nucleoli * within(depth, 0.9, 0.05), 0)
     for scale, most in (canvas.log_between(0.12, 0.4), 0.35), (0.8, 0.2):
         signal *= np.exp(most * rng.random() ** 2 * canvas.field(scale))
-    brightness = np.exp(canvas.between(0.1, 0.6) * rng.normal(size=count).clip(-1.9, 2.5))
-    return signal * of_owner(brightness * np.where(cells.small, canvas.log_between(0.6, 2.2), 1))
+    return signal * of_owner(brightness)

@@ -20,43 +20,65 @@ def through_optics(canvas: Canvas, signal: np.ndarray) -> np.ndarray:
     return image
 
 
-def fluorescence(canvas: Canvas, image: np.ndarray) -> np.ndarray:
-    """Uneven and striped light, shot and read noise, hot pixels and saturation, in 16 bits."""
-    rng = canvas.rng
+def illuminated(canvas: Canvas, image: np.ndarray) -> np.ndarray:
+    """Uneven light, loss with depth, a light sheet's stripes, and a tile of another gain."""
     light = np.exp(canvas.between(0, 0.45) * canvas.field(12))
     if canvas.ndim == 3 and canvas.chance(0.3):
-        light *= np.geomspace(1.5, canvas.between(0.3, 1), len(image), dtype=np.float32)[
-            :, None, None
-        ]
-    if canvas.chance(0.2):
-        light *= np.exp(
-            canvas.between(0.03, 0.25) * canvas.field(canvas.log_between(0.2, 1.5))[..., :1]
-        )
-    image = image * light
-    # The noise on a cell of brightness 1, such that the whole cell stays plain to see.
-    noise = canvas.log_between(0.008, 0.26)
-    shot = canvas.between(0.2, 1)
-    deviation = noise * np.sqrt(
-        1 - shot + shot * image / np.float32(1 + np.median(image.ravel()[::97]))
-    )
-    grain = rng.standard_normal(canvas.shape, np.float32)
-    if canvas.chance(0.35):  # as after interpolation or compression
-        grain = ndimage.gaussian_filter(
-            grain, canvas.between(0.05, 0.08) * canvas.cell[-1], axes=(-2, -1)
-        )
-    image += deviation * grain
+        depths = np.geomspace(1.5, canvas.between(0.3, 1), len(image), dtype=np.float32)
+        light *= depths[:, None, None]
+    if canvas.chance(0.25):
+        stripes = canvas.field(canvas.log_between(0.15, 1.5))[..., :1]
+        light *= np.exp(canvas.log_between(0.02, 0.25) * stripes)
+    if canvas.chance(0.08):
+        light[..., : canvas.rng.integers(image.shape[-1])] *= canvas.log_between(0.3, 3)
+    return image * light
+
+
+def fluorescence(canvas: Canvas, image: np.ndarray, is_empty: bool) -> np.ndarray:
+    """Photons through a camera or a counter, and what software then does to them, in 16 bits."""
+    rng = canvas.rng
+    # From a cell of brightness 1, such that the whole cell stays plain to see.
+    photons = canvas.log_between(10, 5000) * (1 + np.median(image.ravel()[::97]))
+    if is_empty and canvas.chance(0.3):
+        photons = canvas.log_between(0.003, 3) / (image.mean() + 1e-3)
+    counts = np.maximum(photons * image, 0)
+    if canvas.chance(0.97):
+        counts = rng.poisson(counts).astype(np.float32)
+        read = canvas.log_between(0.05, 0.7) * np.sqrt(photons) * canvas.chance(0.75)
+        counts += np.float32(read / 3) * rng.standard_normal(canvas.shape, np.float32)
+    if canvas.chance(0.3):  # as after interpolation or denoising
+        width = canvas.between(0.04, 0.1) * canvas.cell[-1]
+        counts = ndimage.gaussian_filter(counts, width, axes=(-2, -1))
+    elif canvas.chance(0.08):
+        counts = ndimage.median_filter(counts, 3)
+    if canvas.chance(0.15):  # in every plane, or each in one
+        hot = rng.random(canvas.shape[-2 * canvas.chance(0.5) :]) < canvas.log_between(1e-4, 3e-3)
+        counts = counts + hot * canvas.log_between(0.5, 100) * max(photons, 20)
     if canvas.chance(0.15):
-        hot = rng.random(canvas.shape[-2:]) < canvas.log_between(1e-4, 3e-3)
-        image += hot * np.float32(canvas.log_between(0.5, 4))
-    if canvas.chance(0.2):
-        image = np.minimum(image, np.median(image) + canvas.between(0.5, 2) + 3 * noise)
-    return np.clip(np.rint(canvas.between(0, 300) + 1000 * image), 0, 65535).astype(np.uint16)
+        counts = np.minimum(counts, np.median(counts) + canvas.log_between(0.7, 5) * photons + 5)
+    offset = rng.choice([0, 100, canvas.between(0, 0.5) * photons], p=[0.5, 0.4, 0.1])
+    if canvas.chance(0.1):  # the background was subtracted
+        offset, counts = 0, counts - np.quantile(counts, canvas.between(0.05, 0.5))
+    stored = offset + canvas.log_between(0.9, 2.2) * counts
+    if canvas.chance(0.25):
+        top = max(np.quantile(stored, 0.9995), 2 * np.median(stored), 255)
+        return _in_8_bits(canvas, stored * min(canvas.between(60, 300) / top, 1))
+    return np.clip(np.rint(stored), 0, 65535).astype(np.uint16)
 
 
-def bright_field(canvas: Canvas, image: np.ndarray) -> np.ndarray:
-    """Light that the stain absorbs, with a camera's noise, in 8 bits."""
-    light = canvas.between(170, 250) * np.exp(canvas.between(0, 0.04) * canvas.field(15))
+def bright_field(canvas: Canvas, image: np.ndarray, density: float) -> np.ndarray:
+    """Light that the stain absorbs, a cell by this optical `density`, with a camera's noise."""
+    light = canvas.between(130, 250) * np.exp(canvas.between(0, 0.04) * canvas.field(15))
     floor = np.quantile(image.ravel()[::97], 0.3)
-    image = light * np.exp(-canvas.log_between(0.25, 1.8) * (image - 0.85 * floor))
+    image = light * np.exp(-density * (image - 0.85 * floor)) + canvas.between(0, 15)
     image += canvas.log_between(0.5, 4) * canvas.field(canvas.log_between(0.08, 0.25))
-    return np.clip(np.rint(image), 0, 255).astype(np.uint8)
+    return _in_8_bits(canvas, image)
+
+
+def _in_8_bits(canvas: Canvas, image: np.ndarray) -> np.ndarray:
+    stored = np.clip(np.rint(image), 0, 255).astype(np.uint8)
+    if canvas.ndim == 3 or canvas.chance(0.7):
+        return stored
+    from imagecodecs import jpeg8_decode, jpeg8_encode
+
+    return np.asarray(jpeg8_decode(jpeg8_encode(stored, level=int(canvas.between(55, 95)))))

@@ -6,12 +6,37 @@ import numpy as np
 
 from jaxcell.geometry import Lengths, Shape
 from jaxcell.phantoms.canvas import Canvas
-from jaxcell.phantoms.cells import populate, shape_cells, stain, visible_centres
-from jaxcell.phantoms.clutter import clutter, neuropil, tissue_mask
-from jaxcell.phantoms.microscope import bright_field, fluorescence, through_optics
+from jaxcell.phantoms.cells import (
+    PACKED,
+    SPARSE,
+    TILING,
+    Population,
+    brightness_of,
+    populate,
+    shape_cells,
+    stain,
+    visible_centres,
+)
+from jaxcell.phantoms.clutter import (
+    clutter,
+    negative_nuclei,
+    neuropil,
+    processes,
+    puncta,
+    tissue_mask,
+)
+from jaxcell.phantoms.microscope import bright_field, fluorescence, illuminated, through_optics
 
-EMPTY_SHARE = 0.04
-BRIGHT_FIELD_SHARE = {2: 0.5, 3: 0.05}
+EMPTY_SHARE = 0.06
+# In fluorescence, and in bright field: glia with their processes, and a marker among negatives.
+BRANCHED_SHARE, MARKER_SHARE = (0.15, 0.27), (0.4, 0.12)
+BRIGHT_FIELD_SHARE = {2: 0.5, 3: 0.04}
+# Over the tissue's own light, a cell adds at least the first share, and a negative one the second.
+FAINTEST_CELL, BRIGHTEST_NEGATIVE = 1.25, 0.42
+# Of a usual cell's optical density.
+COUNTERSTAIN = 0.19
+# A thinner cell is drawn on finer planes, which are then averaged.
+LEAST_PLANES = 2.0
 
 
 class Simulated(NamedTuple):
@@ -22,27 +47,81 @@ class Simulated(NamedTuple):
     dark: bool
 
 
-def simulate(shape: Shape, voxel_size: Lengths, diameter: float, seed: Any = 0) -> Simulated:
+def simulate(
+    shape: Shape, voxel_size: Lengths, diameter: float, seed: Any = 0, dark: bool | None = None
+) -> Simulated:
     """A 2D or 3D image. The seed chooses the tissue, the stain, the clutter and the optics.
+
+    It also chooses between fluorescence and bright field, unless `dark` says which.
 
     >>> image, centres, dark = simulate((20, 64, 64), (3, 1, 1), diameter=9, seed=1)
     >>> image.shape, centres.shape[1]
     ((20, 64, 64), 3)
     """
-    canvas = Canvas(tuple(shape), diameter / np.array(voxel_size), np.random.default_rng(seed))
-    tissue = tissue_mask(canvas)
-    cells = populate(canvas, tissue * (not canvas.chance(EMPTY_SHARE)))
-    signal, centres = np.zeros(shape, np.float32), np.empty((0, canvas.ndim))
+    cell, rng = diameter / np.array(voxel_size), np.random.default_rng(seed)
+    finer = np.ones(len(shape), int)
+    finer[:-2] = np.ceil(LEAST_PLANES / cell[:-2])
+    canvas, fine = Canvas(tuple(shape), cell, rng), Canvas(tuple(shape * finer), cell * finer, rng)
+    dark = canvas.chance(BRIGHT_FIELD_SHARE[len(shape)]) if dark is None else dark
+    is_branched = canvas.chance(BRANCHED_SHARE[dark])
+    signal, centres = _sample(fine, dark, is_branched)
+    image = through_optics(fine, signal).reshape(shape[0], -1, *shape[1:]).mean(axis=1)
+    centres = np.clip((centres + 0.5) / finer - 0.5, 0, np.subtract(shape, 1))
+    if dark:
+        palest = 0.8 if is_branched else 0.17 if len(shape) == 2 else 0.4
+        density = canvas.log_between(palest, 2.5 if is_branched else 1.8)
+        return Simulated(bright_field(canvas, image, density), centres, dark)
+    image = fluorescence(canvas, illuminated(canvas, image), not len(centres))
+    return Simulated(image, centres, dark)
+
+
+def _sample(canvas: Canvas, dark: bool, is_branched: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The signal, in units of a usual cell's, and the centres."""
+    is_marker = not is_branched and canvas.chance(MARKER_SHARE[dark])
+    tissue, level = tissue_mask(canvas), canvas.log_between(0.3 if is_marker else 0.01, 1.6)
+    sparse = is_branched or canvas.chance(0.65 if is_marker else 0.1)
+    crowd = TILING if dark and is_branched else SPARSE if sparse else PACKED
+    holds_cells = tissue * (not canvas.chance(EMPTY_SHARE))
+    cells = populate(canvas, holds_cells, crowd, has_glia=dark and not is_branched)
+    if dark and is_branched:  # people give a size that takes in the roots of the processes
+        cells = cells._replace(radii=0.75 * cells.radii)
+    signal, centres = np.zeros(canvas.shape, np.float32), np.empty((0, canvas.ndim))
     if len(cells.radii):
         shapes = shape_cells(canvas, cells)
-        signal, centres = stain(canvas, cells, shapes), visible_centres(canvas, cells, shapes)
-    signal = np.maximum(signal, tissue * clutter(canvas, cells.centres))
-    if canvas.ndim == 2 and canvas.chance(0.3):
-        signal += tissue * _out_of_focus_cells(canvas, tissue) * np.exp(-signal)
-    dark = canvas.chance(BRIGHT_FIELD_SHARE[canvas.ndim])
-    roughness = canvas.log_between(0.1, 0.8) if dark else canvas.log_between(0.3, 1.8)
-    image = through_optics(canvas, signal + tissue * neuropil(canvas, roughness))
-    return Simulated((bright_field if dark else fluorescence)(canvas, image), centres, dark)
+        least: Any = 0.9 if is_branched else FAINTEST_CELL * level * (not dark)
+        if not dark:  # a small spot has to be bright to be no granule
+            least = least * np.maximum(0.5 / cells.radii, 1) ** 2
+        is_wide = not (dark or is_branched) and canvas.chance(0.6 if sparse else 0.1)
+        signal = stain(canvas, cells, shapes, brightness_of(canvas, cells, least, is_wide))
+        centres = visible_centres(canvas, cells, shapes)
+    others = (
+        processes(canvas, cells.centres, dark)
+        if is_branched
+        else clutter(canvas, cells.centres, dark)
+    )
+    if is_marker or (is_branched and canvas.chance(0.3)):
+        most = canvas.between(0.3, 1) * (COUNTERSTAIN if dark else BRIGHTEST_NEGATIVE * level)
+        others += negative_nuclei(canvas, populate(canvas, tissue).centres, most)
+    elif canvas.ndim == 2 and canvas.chance(0.3):
+        others += _out_of_focus_cells(canvas, tissue) * (1 if dark else min(2 * level, 1))
+    if not dark and canvas.chance(0.5 if is_marker else 0.15):
+        others += puncta(canvas)
+    if not dark and canvas.chance(0.65 if sparse else 0.15):
+        others += max(level, 0.2) * _autofluorescent_cells(canvas, populate(canvas, tissue))
+    roughness = canvas.log_between(0.1, 0.8) if dark else canvas.log_between(0.1, 1.6)
+    ground = neuropil(canvas, min(level, 0.5) if dark else level, roughness)
+    return np.maximum(signal, tissue * others) + tissue * ground, centres
+
+
+def _autofluorescent_cells(canvas: Canvas, cells: Population) -> np.ndarray:
+    """Unlabelled cells with a dim, patchy cytoplasm, in units of the tissue's light."""
+    if not len(cells.radii):
+        return np.zeros(canvas.shape, np.float32)
+    cells = cells._replace(radii=cells.radii * canvas.between(0.4, 0.9))
+    glow = canvas.rng.exponential(canvas.log_between(0.08, 0.3), len(cells.radii)).clip(0, 0.65)
+    light = stain(canvas, cells, shape_cells(canvas, cells), glow)
+    grain = canvas.between(0.2, 0.8)
+    return light * np.exp(grain * canvas.field(canvas.between(0.2, 0.5)) - grain**2 / 2)
 
 
 def _out_of_focus_cells(canvas: Canvas, tissue: np.ndarray) -> np.ndarray:

@@ -3,11 +3,13 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import imagecodecs
 import numpy as np
 
+from jaxcell.channels import Channels
 from jaxcell.geometry import Box, Shape, round_up
 from jaxcell.intensity import bin_voxels
 from jaxcell.io import Volume
@@ -18,6 +20,8 @@ MIN_FIELD = np.array([8, 192, 192])
 # An image up to this many fields wide is shown whole, if it is no larger than they are.
 WHOLE = 1.6
 THUMBNAIL_CELLS = 3.5
+# Green, magenta, cyan and yellow; and a dim blue for the autofluorescence.
+TINTS, BACKGROUND_TINT = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 0.0]]), (0.2, 0.2, 0.7)
 QUALITIES, MAX_PLANES_BYTES = (85, 70, 50, 30, 15), 7_000_000
 
 
@@ -45,25 +49,40 @@ def _strides(volume: Volume, diameter: float) -> Shape:
 
 
 def _smaller(plane: np.ndarray, strides: Shape) -> np.ndarray:
-    missing = [(0, -n % stride) for n, stride in zip(plane.shape, strides, strict=True)]
+    missing = [(0, -n % stride) for n, stride in zip_longest(plane.shape, strides, fillvalue=1)]
     return np.asarray(bin_voxels(np.pad(plane, missing, "edge"), strides))
 
 
-@dataclass(frozen=True)
-class Greys:
-    """One scale for all pictures of an image, so that a faint cell looks faint."""
+@dataclass(frozen=True, eq=False)
+class Palette:
+    """One scale for all pictures of an image, so that a faint cell looks faint.
 
-    low: float
-    high: float
+    `tints` has the red, green and blue of each channel, where there are several.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    tints: np.ndarray | None
 
     @classmethod
-    def of(cls, parts: Sequence[np.ndarray]) -> "Greys":
-        values = np.concatenate([part.ravel()[:: part.size // 500_000 * 2 + 1] for part in parts])
-        return cls(*np.percentile(values.astype(np.float32), [0.2, 99.9]).tolist())
+    def of(cls, parts: Sequence[np.ndarray], channels: Channels) -> "Palette":
+        rows = (part.reshape(-1, channels.count) for part in parts)
+        values = np.concatenate([each[:: len(each) // 500_000 * 2 + 1] for each in rows])
+        # Colours share their scale, or the hues would change.
+        is_shared = channels.colour or channels.count == 1
+        low, high = np.percentile(values.astype("f4"), [0.2, 99.9], None if is_shared else 0)
+        tints = np.eye(3) if channels.colour else np.resize(TINTS, (channels.count, 3))
+        if channels.background is not None:
+            tints[-1] = BACKGROUND_TINT
+        return cls(low, high, tints if channels.count > 1 else None)
 
     def jpeg(self, plane: np.ndarray, quality: int = QUALITIES[0]) -> str:
-        grey = np.clip((plane - self.low) / (self.high - self.low or 1), 0, 1)
-        content = imagecodecs.jpeg8_encode(np.rint(255 * grey).astype(np.uint8), level=quality)
+        shown = np.clip(
+            (plane - self.low) / np.where(self.high > self.low, self.high - self.low, 1), 0, 1
+        )
+        if self.tints is not None:
+            shown = np.minimum(shown @ self.tints, 1)
+        content = imagecodecs.jpeg8_encode(np.rint(255 * shown).astype(np.uint8), level=quality)
         return data_uri(bytes(content), "jpeg")
 
 
@@ -72,25 +91,33 @@ def data_uri(content: bytes, kind: str = "png") -> str:
 
 
 def stack_of(
-    volume: Volume, box: Box, voxels: np.ndarray, diameter: float, greys: Greys, share: float
+    volume: Volume, box: Box, voxels: np.ndarray, diameter: float, palette: Palette, share: float
 ) -> dict[str, Any]:
     """A field for the page's viewer, in this `share` of the room for all of them."""
     strides, size = (1, *_strides(volume, diameter))[-3:], (1, *volume.known_voxel_size)[-3:]
-    planes = [_smaller(p, strides[1:]) for p in voxels.reshape(-1, *box.shape[-2:])[:: strides[0]]]
+    planes = [
+        _smaller(p, strides[1:])
+        for p in voxels.reshape(-1, *voxels.shape[volume.ndim - 2 :])[:: strides[0]]
+    ]
     for quality in QUALITIES:
-        pictures = [greys.jpeg(plane, quality) for plane in planes]
+        pictures = [palette.jpeg(plane, quality) for plane in planes]
         if sum(map(len, pictures)) < share * MAX_PLANES_BYTES:
             break
     start, shape = (0, *box.start)[-3:], (1, *box.shape)[-3:]
     return {"planes": pictures, "start": start, "shape": shape, "strides": strides, "size": size}
 
 
-def thumbnail(volume: Volume, point: np.ndarray, diameter: float, greys: Greys) -> str:
+def thumbnail(volume: Volume, point: np.ndarray, diameter: float, palette: Palette) -> str:
     """The plane through a point, which lies in its middle."""
     reach = np.ceil(THUMBNAIL_CELLS / 2 * diameter / np.array(volume.known_voxel_size))
     reach[:-2] = 0
     centre = np.clip(np.rint(point), 0, np.subtract(volume.shape, 1))
     box = Box.of(centre, centre + 1).grown(reach)
-    inside, values = box.clipped(volume.shape), np.full(box.shape, greys.low, np.float32)
+    inside, values = (
+        box.clipped(volume.shape),
+        np.full(box.shape + volume.dtype.shape, palette.low, np.float32),
+    )
     values[inside.within(box).slices] = volume.read(inside)
-    return greys.jpeg(_smaller(values.reshape(box.shape[-2:]), _strides(volume, diameter)[-2:]))
+    return palette.jpeg(
+        _smaller(values.reshape(values.shape[volume.ndim - 2 :]), _strides(volume, diameter)[-2:])
+    )

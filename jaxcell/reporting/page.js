@@ -1,6 +1,6 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { fields, histogram } = JSON.parse(byId("data").textContent);
+const { fields, histogram, command } = JSON.parse(byId("data").textContent);
 const CANVAS_PIXELS = 1100;
 const colourOf = (kind) => getComputedStyle(document.body).getPropertyValue(`--${kind}`);
 
@@ -62,6 +62,10 @@ function chooseThreshold() {
   if (bin === histogram.start) text = `${at} counts ${count}. Move the slider to try another.`;
   if (bin < histogram.start) text = `${at} would count about ${count}, judged from the fields shown.`;
   byId("count").value = text;
+  const value = +histogram.thresholds[bin].toPrecision(6);
+  const lower = `Run jaxcell detect again with --threshold ${value}`;
+  byId("command").textContent = bin > histogram.start ? `${command} ${value}` : lower;
+  byId("command").hidden = bin === histogram.start;
   document.querySelectorAll("rect").forEach((bar, i) => bar.classList.toggle("under", i < bin));
   if (fields.length) draw();
 }

@@ -1,33 +1,47 @@
 """Changes of appearance that another sample, stain or microscope would bring.
 
-Patches are linear, with the background at 0 and noise of at most 1 / `times_noise`.
+A patch holds log contrast, with its channels along the first axis. A microscope's gain is gone
+from it already, and how far a cell stands out is what tells positive from negative, so that is
+changed only a little.
 """
 
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.config import Normalisation
+from jaxcell.channels import Channels
+from jaxcell.contrast import DEEPEST, NOISE_FLOOR
 from jaxcell.geometry import Lengths, Shape
-
-MIN_GAIN = 0.45
 
 
 def vary_appearance(
     patch: np.ndarray, cell: Lengths, rng: np.random.Generator, strength: float
 ) -> np.ndarray:
-    """Blur, gamma, gain, noise and background, each now and then."""
+    """Blur, contrast, noise, and the level that crowded or hollow tissue shifts."""
+    if not strength:
+        return patch
     if rng.random() < 0.2:
-        patch = ndimage.gaussian_filter(patch, np.multiply(cell, strength * rng.uniform(0, 0.12)))
-    if rng.random() < 0.3:
-        gamma = np.exp(strength * rng.normal(0, 0.2))
-        patch = patch * (np.abs(patch) / 2 + np.float32(0.1)) ** np.float32(gamma - 1)
-    spread = 0.7 if rng.random() < 0.3 else 0.2
-    # Much dimmer than this, cells would be no higher than the bumps of normalised noise.
-    patch = patch * np.float32(max(np.exp(strength * rng.normal(0, spread)), MIN_GAIN))
+        patch = _blurred(patch, cell, strength * rng.uniform(0, 0.1))
+    patch = patch * np.float32(np.exp(strength * rng.normal(0, 0.12)))
     if rng.random() < 0.25:
-        patch = patch + _noise(patch.shape, rng, strength * rng.uniform(0, 1.5))
-    offset = rng.normal(0, 0.1) + (rng.exponential(1.0) - 0.3 if rng.random() < 0.15 else 0)
-    return patch + np.float32(strength * offset)
+        # As loud as the patch's own noise, at most, and less on what is bright.
+        own = np.abs(np.diff(patch[0, ..., ::3, :])).mean()
+        louder = np.float32(strength * rng.uniform(0, 1) * own) * np.exp(-np.maximum(patch, 0) / 2)
+        patch = patch + louder * rng.standard_normal(patch.shape, np.float32)
+    return patch + np.float32(strength * rng.normal(0, 0.04))
+
+
+def vary_stain(
+    patch: np.ndarray, channels: Channels, rng: np.random.Generator, strength: float
+) -> np.ndarray:
+    """Optical densities add, so another batch of stain or another scanner mixes the colours."""
+    if len(patch) == 1:
+        return patch
+    mixing = np.diag(np.exp(strength * rng.normal(0, 0.1, len(patch))))
+    if channels.colour:
+        grey, hue = np.full((3, 3), 1 / 3), strength * rng.normal(0, 0.25)
+        turn = np.cos(hue) * (np.eye(3) - grey) + np.sin(hue) * np.cross(np.eye(3), [3**-0.5] * 3)
+        mixing = mixing @ (grey + np.exp(strength * rng.normal(0, 0.25)) * turn)
+    return np.tensordot(mixing.astype(np.float32), patch, 1)
 
 
 def vary_as_published(
@@ -37,7 +51,7 @@ def vary_as_published(
     low, height = np.float32(span[0]), np.float32(span[1] - span[0] or 1)
     changes = [
         lambda x, amount: x + rng.standard_normal(x.shape, np.float32) * 0.03 * abs(amount),
-        lambda x, amount: ndimage.gaussian_filter(x, 0.5 * abs(amount)),
+        lambda x, amount: _blurred(x, (1,) * (x.ndim - 1), 0.5 * abs(amount)),
         lambda x, amount: np.sign(x) * np.abs(x) ** (1 + 0.2 * amount),
         lambda x, amount: x + 0.06 * amount,
     ]
@@ -51,14 +65,25 @@ def vary_as_published(
 def empty_field(shape: Shape, cell: Lengths, rng: np.random.Generator) -> np.ndarray:
     """A constant or noisy field without cells, which densely labelled crops never show.
 
-    Its noise is often louder and smoother than any that normalisation lets through, so that the
-    rarest bumps of real noise are familiar.
+    Its noise is up to as loud as the floor lets through, and often smooth, so that the rarest
+    bumps of real noise are familiar.
     """
-    field = _noise(shape, rng, rng.choice([0, 1, 1, 2, 3, 4]))
-    if rng.random() < 0.7:
-        field = ndimage.gaussian_filter(field, np.multiply(cell, rng.uniform(0.03, 0.1)))
-    return field + np.float32(rng.choice([0, 0, rng.normal(0, 2)]))
+    loudness = rng.choice([0, 0.1, 0.3, 1, 1.3]) / NOISE_FLOOR
+    field = rng.standard_normal(shape, np.float32) * np.float32(loudness)
+    return _blurred(field, cell, rng.uniform(0.03, 0.08)) if rng.random() < 0.6 else field
 
 
-def _noise(shape: Shape, rng: np.random.Generator, level: float) -> np.ndarray:
-    return rng.standard_normal(shape, np.float32) * np.float32(level / Normalisation.times_noise)
+def padded(patch: np.ndarray, kept: np.ndarray, cell: Lengths, is_dark: bool) -> np.ndarray:
+    """As at the edge of a stitched image, whose filling is far darker than the tissue, or brighter.
+
+    The level that contrast is measured from changes over about half a cell there.
+    """
+    near = ndimage.uniform_filter(
+        kept.astype(np.float32), np.ceil(0.6 * np.array(cell[-2:])).astype(int), axes=(-2, -1)
+    )
+    edge = np.where(kept, -np.log(np.maximum(near, 0.3)), DEEPEST * (near > 0.05))
+    return patch * kept + (edge if is_dark else -edge).astype(np.float32)
+
+
+def _blurred(patch: np.ndarray, cell: Lengths, sigma: float) -> np.ndarray:
+    return ndimage.gaussian_filter(patch, (0, *np.multiply(cell, sigma)))

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -12,8 +13,19 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from jaxcell.channels import Channels
 from jaxcell.config import Normalisation, TrainingConfig
+from jaxcell.contrast import (
+    INPUT_GAIN,
+    Pooling,
+    floor_of,
+    level_under,
+    log_contrast,
+    measure_tissue,
+    spread,
+)
 from jaxcell.detection.labelled import LabelledImage, Voxels
+from jaxcell.detection.sample import read_mirrored
 from jaxcell.geometry import Box, Grid, Shape, round_up, tiles_of
 from jaxcell.io import Volume
 from jaxcell.io.outputs import writing
@@ -21,7 +33,7 @@ from jaxcell.training.targets import adaptive_sigmas
 
 # On disk, a patch meets a few chunks of 64 kB, not a page for each of its rows.
 CHUNK = {2: (128, 128), 3: (16, 32, 32)}
-TILE_VOXELS = 1 << 23
+TILE_VOXELS = 1 << 22
 BYTES_PER_VOXEL = 4
 
 
@@ -29,10 +41,10 @@ BYTES_PER_VOXEL = 4
 class Example:
     """An image in the model's frame, with its points.
 
-    `bins` gives the normalised mean of the bin at each voxel. A turned or scaled patch picks the
-    nearest, and so keeps the image's own noise and sharpness, which interpolation would not.
-    `black` is what a stored 0 becomes, and `span` the range of the bins. The loss sees only what
-    is `known`. With a `mask`, that is what is learned, and not the centres.
+    `bins` gives each channel's contrast in the bin at each voxel, and `span` is their range. A
+    turned or scaled patch picks the nearest, and so keeps the image's own noise and sharpness,
+    which interpolation would not. The loss sees only what is `known`. With a `mask`, that is what
+    is learned, and not the centres. `weight` is that of its `LabelledImage`.
     """
 
     shape: Shape
@@ -41,9 +53,11 @@ class Example:
     points: np.ndarray
     sigmas: np.ndarray
     grid: Grid
-    black: float
+    channels: Channels
+    sign: int
     span: tuple[float, float]
     mask: Callable[[Voxels], np.ndarray] | None
+    weight: float | None
 
     @cached_property
     def tree(self) -> KDTree:
@@ -59,7 +73,13 @@ class Example:
 class Store:
     """Makes examples. With a `folder`, their bins go to a nameless file there."""
 
-    def __init__(self, config: TrainingConfig, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        config: TrainingConfig,
+        folder: Path | None = None,
+        normalisation: Normalisation = Normalisation(),
+    ) -> None:
+        self.normalisation = normalisation
         self.config, self.folder = config, folder
         self.file: IO[bytes] | None = None
 
@@ -77,13 +97,11 @@ class Store:
     ) -> Example:
         """Only what is `inside` the box, or else only what is outside it, counts as known."""
         grid, shape = image.grid, image.volume.shape
-        unit = image.levels.unit(Normalisation())
-        black, extremes = -image.levels.background / unit, []
+        extremes: list[float] = []
 
         def normalised() -> Iterator[tuple[Box, np.ndarray]]:
-            for tile, bins in _bins(image.volume, grid):
-                bins /= -unit if image.dark else unit
-                bins += black
+            for tile in _tiles(shape):
+                bins = _contrast(image, tile, self.normalisation)
                 extremes.extend([float(bins.min()), float(bins.max())])
                 yield tile, bins
 
@@ -92,12 +110,13 @@ class Store:
             return searched if box is None else searched & (box.covers(voxels) == inside)
 
         keep = partial(self._on_disk, self.file) if self.file else _in_memory
-        bins = keep(shape, normalised())
-        mask = keep(shape, _bins(image.mask, grid)) if image.mask else None
+        bins, drawn = keep(shape, normalised()), image.mask
+        mask = keep(shape, ((t, _bins(drawn, grid, t)) for t in _tiles(shape))) if drawn else None
         sigma, voxels = self.config.sigma(grid), bool(self.config.target_voxels)
         sigmas = adaptive_sigmas(image.points * grid.voxel_size, sigma, 0 if voxels else sigma / 2)
         span = min(extremes), max(extremes)
-        return Example(shape, bins, known, image.points, sigmas, grid, black, span, mask)
+        seen = grid, image.volume.channels, -1 if image.dark else 1
+        return Example(shape, bins, known, image.points, sigmas, *seen, span, mask, image.weight)
 
     def _on_disk(
         self, file: IO[bytes], shape: Shape, tiles: Iterator[tuple[Box, np.ndarray]]
@@ -105,41 +124,61 @@ class Store:
         chunk, offset, ndim = CHUNK[len(shape)], file.seek(0, 2), len(shape)
         for tile, bins in tiles:
             whole = round_up(tile.shape, chunk)
-            bins = np.pad(bins, [(0, n) for n in np.subtract(whole, tile.shape)])
-            split = bins.reshape(
-                [n for w, c in zip(whole, chunk, strict=True) for n in (w // c, c)]
-            )
+            bins = np.pad(bins, [(0, 0), *((0, n) for n in np.subtract(whole, tile.shape))])
+            sizes = (n for w, c in zip(whole, chunk, strict=True) for n in (w // c, c))
+            order = *range(1, 2 * ndim, 2), *range(2, 2 * ndim + 1, 2), 0
             with writing(self.folder):
-                file.write(
-                    split.transpose(*range(0, 2 * ndim, 2), *range(1, 2 * ndim, 2)).tobytes()
-                )
+                file.write(bins.reshape(len(bins), *sizes).transpose(order).tobytes())
                 file.flush()
-        layout = (*np.floor_divide(round_up(shape, chunk), chunk).tolist(), *chunk)
+        layout = (*np.floor_divide(round_up(shape, chunk), chunk).tolist(), *chunk, len(bins))
 
         def read(voxels: Voxels) -> np.ndarray:
             # Mapped anew each time, so that the pages read do not pile up in this process.
             stored = np.memmap(file, np.float32, "r", offset, layout)
             chunks, within = zip(*map(np.divmod, voxels, chunk), strict=True)
-            return np.asarray(stored[(*chunks, *within)])
+            return np.moveaxis(np.asarray(stored[(*chunks, *within)]), -1, 0)
 
         return read
 
 
-def _bins(volume: Volume, grid: Grid) -> Iterator[tuple[Box, np.ndarray]]:
-    """The mean of the bin at each voxel, by whole rows of chunks in the order of their storage."""
-    shape, chunk = volume.shape, CHUNK[volume.ndim]
+def _tiles(shape: Shape) -> Iterator[Box]:
+    """Whole rows of chunks, in the order of their storage."""
+    chunk = CHUNK[len(shape)]
     rows = chunk[-2] * max(1, TILE_VOXELS // (math.prod(chunk[:-1]) * shape[-1]))
-    for tile in tiles_of(shape, (*chunk[:-2], rows, shape[-1])):
-        wide = tile.grown(np.floor_divide(grid.binning, 2)).clipped(shape)
-        bins = volume.read(wide).astype(np.float32, order="C")
-        ndimage.uniform_filter(bins, grid.binning, output=bins, mode="nearest")
-        yield tile, bins[tile.within(wide).slices]
+    return tiles_of(shape, (*chunk[:-2], rows, shape[-1]))
+
+
+def _bins(volume: Volume, grid: Grid, box: Box) -> np.ndarray:
+    """For each channel, the mean of the bin at each voxel."""
+    wide = box.grown(np.floor_divide(grid.binning, 2))
+    bins = volume.by_channel(read_mirrored(volume, wide)).astype(np.float32, order="C")
+    ndimage.uniform_filter(bins, (1, *grid.binning), output=bins)
+    return bins[(slice(None), *box.within(wide).slices)]
+
+
+def _contrast(image: LabelledImage, box: Box, rule: Normalisation) -> np.ndarray:
+    """What `detect` computes for each step, for the bin at each voxel."""
+    pooling, levels = Pooling.of(image.grid, voxels=True), image.levels
+    sign = -1 if image.dark else 1
+    if rule.method == "global":
+        above = sign * _bins(image.volume, image.grid, box) - levels.background
+        return np.arcsinh(above / levels.unit(rule)) / INPUT_GAIN
+    wide = _bins(image.volume, image.grid, pooling.around(box)) - np.float32(levels.black)
+    tissue = measure_tissue(wide, pooling)
+    floor = floor_of(tissue, levels.least, sign, image.volume.channels)
+    light, floor = pooling.inner(wide), spread(floor, pooling)
+    level = level_under(light, floor, partial(spread, tissue.level, pooling))
+    contrast = log_contrast(light, level, floor, sign)
+    (y, x), (height, width) = pooling.phase(box), box.shape[-2:]
+    return contrast[..., y : y + height, x : x + width]
 
 
 def _in_memory(
     shape: Shape, tiles: Iterator[tuple[Box, np.ndarray]]
 ) -> Callable[[Voxels], np.ndarray]:
-    whole = np.empty(shape, np.float32)
-    for tile, bins in tiles:
-        whole[tile.slices] = bins
-    return lambda voxels: whole.ravel()[np.ravel_multi_index(voxels, shape)]
+    first = next(tiles)
+    whole = np.empty((len(first[1]), *shape), np.float32)
+    for tile, bins in chain([first], tiles):
+        whole[(slice(None), *tile.slices)] = bins
+    flat = whole.reshape(len(whole), -1)
+    return lambda voxels: flat.take(np.ravel_multi_index(voxels, shape), axis=1)

@@ -57,9 +57,9 @@ def fit_model(
     start: Any = None,
 ) -> Fitted:
     """Train the card's network on all but `held_out`, from the variables `start` if any."""
-    network, grid = card.network, card.grid
+    network, grid, inputs = card.network, card.grid, card.architecture.inputs
     shape = card.architecture.window or patch_shape(config, grid, network.multiple)
-    with Store(config, means.stream_from) as store:
+    with Store(config, means.stream_from, card.normalisation) as store:
         examples, parts, progress = [], [], Progress("Reading")
         for number, image in enumerate(images, 1):
             box = held_out.get(image.name)
@@ -72,15 +72,15 @@ def fit_model(
             raise InputError(
                 "There are too few points to set some aside for validation. Mark more."
             )
-        sampler = PatchSampler(examples, shape, config)
-        plain = PatchSampler(parts, shape, config, plain=True)
+        sampler = PatchSampler(examples, shape, config, inputs=inputs)
+        plain = PatchSampler(parts, shape, config, plain=True, inputs=inputs)
         validation = [plain.batch(i) for i in range(-(-VALIDATION_PATCHES // config.batch_size))]
         steps = math.ceil(config.epochs * sampler.epoch) if config.epochs else config.steps
-        run = _Run(trainer_for(network, config), config, validation, means, steps, start)
+        run = _Run(trainer_for(network, config, inputs), config, validation, means, steps, start)
         variables = run.finish(sampler)
         samples = []
         if card.architecture.experts:
-            plain = PatchSampler(examples + parts, shape, config, plain=True)
+            plain = PatchSampler(examples + parts, shape, config, plain=True, inputs=inputs)
             samples = [plain.batch(i) for i in range(GATE_SAMPLES // config.batch_size + 1)]
     history = {
         "seed": config.seed,

@@ -8,8 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcell.config import TrainingConfig
+from jaxcell.contrast import network_inputs
 from jaxcell.geometry import Box, Grid, Shape
-from jaxcell.training.augment import empty_field, vary_appearance, vary_as_published
+from jaxcell.training.augment import (
+    empty_field,
+    padded,
+    vary_appearance,
+    vary_as_published,
+    vary_stain,
+)
 from jaxcell.training.examples import Example
 from jaxcell.training.targets import draw_disks, draw_gaussians
 
@@ -30,13 +37,18 @@ class PatchSampler:
     """Batches that depend on the seed and the step alone. `plain` ones are only turned."""
 
     def __init__(
-        self, examples: Sequence[Example], shape: Shape, config: TrainingConfig, plain: bool = False
+        self,
+        examples: Sequence[Example],
+        shape: Shape,
+        config: TrainingConfig,
+        plain: bool = False,
+        inputs: int = 1,
     ) -> None:
-        self.examples, self.shape, self.plain = examples, shape, plain
+        self.examples, self.shape, self.plain, self.inputs = examples, shape, plain, inputs
         self.config = replace(config, augmentation=0) if plain else config
         sizes = np.array([max(example.known_voxels, 1) for example in examples])
         counts = np.array([len(example.points) for example in examples]) + 1e-30
-        self.by_size, self.by_count = sizes / sizes.sum(), counts / counts.sum()
+        self.by_size, self.by_count = (_chances(examples, each) for each in (sizes, counts))
         steps = sizes @ [1 / math.prod(example.grid.binning) for example in examples]
         # The batches that hold as many voxels as the examples.
         self.epoch = float(steps) / math.prod(shape) / config.batch_size
@@ -49,15 +61,17 @@ class PatchSampler:
     def _patch(self, rng: np.random.Generator) -> Batch:
         steps = np.indices(self.shape, np.float32, sparse=True)
         if rng.random() < EMPTY_SHARE and not self.plain:
-            ones = np.ones(self.shape, np.float32)
-            field = empty_field(self.shape, self.examples[0].grid.cell, rng)
+            ones, first = np.ones(self.shape, np.float32), self.examples[0]
+            field = empty_field((first.channels.count, *self.shape), first.grid.cell, rng)
             if rng.random() < 0.5:
-                black = np.float32(self.examples[int(rng.integers(len(self.examples)))].black)
-                field = np.where(self._random_part(rng).covers(steps), field, black)
-            return Batch(np.arcsinh(field), ones, 0 * ones, ones)
+                kept = self._random_part(rng)
+                field = padded(field, kept.covers(steps), first.grid.cell, rng.random() < 0.8)
+            return Batch(
+                network_inputs(field, first.channels, first.sign, self.inputs), ones, 0 * ones, ones
+            )
         on_a_cell = rng.random() < ON_A_CELL_SHARE
         chances = self.by_count if on_a_cell else self.by_size
-        example = self.examples[rng.choice(len(chances), p=chances)]
+        example = self.examples[chances.searchsorted(rng.random() * chances[-1], "right")]
         grid = example.grid
         matrix, scale = self._random_matrix(grid, rng)
         origin = self._random_origin(example, matrix, on_a_cell, rng)
@@ -75,14 +89,14 @@ class PatchSampler:
         kept = Box.whole(self.shape)
         if rng.random() < PADDED_SHARE and not self.plain:
             kept = self._random_part(rng)
-            image = np.where(kept.covers(steps), image, np.float32(example.black))
+            image = padded(image, kept.covers(steps), grid.cell, rng.random() < 0.8)
         elif grid.ndim == 3 and rng.random() < THIN_SHARE and not self.plain:
             top = rng.integers(self.shape[0])
             kept = Box.of((top, 0, 0), (top + rng.geometric(0.4), *self.shape[1:]))
             inside = inside & kept.covers(steps)
             weights = weights & inside
         if example.mask:
-            targets = example.mask(nearest) * kept.covers(steps)
+            targets = example.mask(nearest)[0] * kept.covers(steps)
         else:
             targets, is_sure = self._centres(example, origin, matrix, scale, kept)
             weights = weights & is_sure
@@ -90,8 +104,14 @@ class PatchSampler:
             image = vary_as_published(image, example.span, rng, self.config.augmentation)
         else:
             image = vary_appearance(image, grid.cell, rng, self.config.augmentation)
+        image = vary_stain(image, example.channels, rng, self.config.augmentation)
         weights = weights * (1 + self.config.centre_weight * targets)
-        return Batch(np.arcsinh(image), inside, targets, weights)
+        return Batch(
+            network_inputs(image, example.channels, example.sign, self.inputs),
+            inside,
+            targets,
+            weights,
+        )
 
     def _centres(
         self, example: Example, origin: np.ndarray, matrix: np.ndarray, scale: float, kept: Box
@@ -150,3 +170,10 @@ class PatchSampler:
         ndim, shape = len(self.shape), np.array(self.shape)
         cuts = rng.integers(0, shape // 2 + 1, (2, ndim)) * (rng.random((2, ndim)) < 0.6)
         return Box.of(cuts[0], shape - cuts[1])
+
+
+def _chances(examples: Sequence[Example], amounts: np.ndarray) -> np.ndarray:
+    """Summed up. Examples without a weight share what the others leave, by their amounts."""
+    weights = np.array([example.weight or 0 for example in examples], float)
+    amounts = amounts * (weights == 0)
+    return np.cumsum(weights + (1 - weights.sum()) * amounts / max(amounts.sum(), 1e-300))

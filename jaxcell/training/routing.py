@@ -17,5 +17,6 @@ def patches_by_expert(model: Model, batches: Sequence[Batch]) -> list[np.ndarray
         [gate(model.variables, batch.images, batch.inside, method="weights") for batch in batches]
     )
     order = np.argsort(-weights.max(axis=1))
-    patches = np.concatenate([batch.images * batch.inside for batch in batches])[order]
+    firsts = (b.images.reshape(*b.inside.shape, -1)[..., 0] * b.inside for b in batches)
+    patches = np.concatenate(list(firsts))[order]
     return [patches[weights[order].argmax(axis=1) == k] for k in range(weights.shape[1])]

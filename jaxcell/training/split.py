@@ -8,8 +8,8 @@ import numpy as np
 from jaxcell.detection.labelled import LabelledImage
 from jaxcell.geometry import Box
 
-# With fewer images than this, one of them is too much to lose and too little to judge by.
-IMAGES_FOR_WHOLE = 8
+# With fewer images than this, two of them are too much to lose, and one too little to judge by.
+IMAGES_FOR_WHOLE = 6
 # More would slow tuning, and no longer steady it.
 MAX_VALIDATION_POINTS = 3000
 # Tuning holds their maps in memory.
@@ -17,23 +17,34 @@ MAX_VALIDATION_STEPS = 1 << 26
 
 
 def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[str, Box]:
-    """By image name, boxes that hold about `share` of all points: whole images, or slabs."""
+    """By image name, boxes that hold about `share` of all points: whole images, or slabs.
+
+    Whole images show how a model does on another animal, which a part of a training image cannot.
+    """
     rng = np.random.default_rng(seed)
-    labelled = [images[i] for i in rng.permutation(len(images)) if len(images[i].points)]
-    total = sum(len(image.points) for image in labelled)
-    steps = sum(math.prod(image.grid.covering(image.volume.shape)) for image in labelled)
-    share = min(share, MAX_VALIDATION_POINTS / total, MAX_VALIDATION_STEPS / steps)
-    boxes, wanted = {}, max(1, round(share * total))
-    for image in labelled:
-        count = len(image.points)
-        if len(labelled) < IMAGES_FOR_WHOLE:
-            taken = min(wanted, int(np.ceil(share * count)))
-        else:
-            taken = count if count <= 1.5 * wanted else wanted
-        if taken > 0:
+    images = [images[i] for i in rng.permutation(len(images))]
+    counts = np.array([len(image.points) for image in images])
+    steps = np.array([math.prod(image.grid.covering(image.volume.shape)) for image in images])
+    share = min(share, MAX_VALIDATION_POINTS / counts.sum(), MAX_VALIDATION_STEPS / steps.sum())
+    wanted = max(1, round(share * counts.sum()))
+    if len(images) >= IMAGES_FOR_WHOLE:
+        # Evenly from the emptiest to the fullest, because a count has to be right in both.
+        ranked = np.argsort(counts / steps, kind="stable")
+        apart = len(images) // max(2, round(share * len(images)))
+        choices = (ranked[first::apart] for first in rng.permutation(apart))
+        chosen = min(choices, key=lambda some: abs(math.log((counts[some].sum() + 0.1) / wanted)))
+        if wanted / 3 <= counts[chosen].sum() <= 2.5 * wanted and (
+            steps[chosen].sum() <= 2 * MAX_VALIDATION_STEPS
+        ):
+            return {images[i].name: Box.whole(images[i].volume.shape) for i in chosen}
+    boxes = {}
+    for image, count in zip(images, counts, strict=True):
+        if not count:  # a control shows what is counted where there is nothing
+            boxes[image.name] = Box.whole(image.volume.shape).cut(image.volume.ndim - 1, share)[0]
+        elif (taken := min(wanted, math.ceil(share * count))) > 0:
             boxes[image.name] = _slab(image, taken, rng)
             wanted -= taken
-    return boxes
+    return {name: box for name, box in boxes.items() if box.size}
 
 
 def _slab(image: LabelledImage, count: int, rng: np.random.Generator) -> Box:

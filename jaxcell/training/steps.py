@@ -26,20 +26,22 @@ COMPILED_KEYS = (
 )
 
 
-def trainer_for(network: Network, config: TrainingConfig) -> "Trainer":
+def trainer_for(network: Network, config: TrainingConfig, inputs: int = 1) -> "Trainer":
     """Folds, and a mask network like the centres', share one, and so compile once."""
-    return _shared(network, TrainingConfig(**{key: getattr(config, key) for key in COMPILED_KEYS}))
+    compiled = TrainingConfig(**{key: getattr(config, key) for key in COMPILED_KEYS})
+    return _shared(network, compiled, inputs)
 
 
 @lru_cache(maxsize=2)
-def _shared(network: Network, config: TrainingConfig) -> "Trainer":
-    return Trainer(network, config)
+def _shared(network: Network, config: TrainingConfig, inputs: int) -> "Trainer":
+    return Trainer(network, config, inputs)
 
 
 class Trainer:
     """Each device takes a share of the batch. Statistics and losses are those of the whole."""
 
-    def __init__(self, network: Network, config: TrainingConfig) -> None:
+    def __init__(self, network: Network, config: TrainingConfig, inputs: int = 1) -> None:
+        self.inputs = inputs
         self.network, self.module, self.config = network, module_of(network), config
         self.optimiser = optimiser_for(config)
         on_accelerator = config.precision == "auto" and jax.default_backend() != "cpu"
@@ -61,7 +63,7 @@ class Trainer:
         self.everywhere = whole
 
     def _first_state(self, seed: Array, given: Any) -> State:
-        variables = given or init_variables(self.network, seed)
+        variables = given or init_variables(self.network, seed, self.inputs)
         return variables, self.optimiser.init(variables["params"])
 
     def _take_step(

@@ -26,6 +26,7 @@ from jaxcell.metrics import Scores
 from jaxcell.nets import design_network
 from jaxcell.progress import log
 from jaxcell.training.folds import COLUMNS, CrossValidation, make_folds
+from jaxcell.workflows.channel_choice import ChannelChoice
 from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
 from jaxcell.workflows.recipes import Recipe
 from jaxcell.workflows.scoring import Counted, core_of
@@ -53,8 +54,10 @@ def crossval(
     config: str | Path | TrainingConfig | None = None,
     dark: bool | None = None,
     axes: str | None = None,
-    channel: int | None = None,
+    channel: Any = None,
+    background_channel: int | None = None,
     marker_origin: int | None = None,
+    checked: bool = False,
     memory: str | int | None = None,
 ) -> CrossValidation:
     """For each architecture and fold, `train` without the fold and `evaluate` on it.
@@ -77,7 +80,8 @@ def crossval(
         (common.diameter or 0) / 2 if max_distance is None else max_distance, "--max-distance"
     )
     pairs, group_of = _grouped_images(Path(data), groups)
-    dataset = open_labelled(pairs, common.voxel_size, axes, channel, marker_origin)
+    choice = ChannelChoice.of(channel, background_channel)
+    dataset = open_labelled(pairs, common.voxel_size, axes, choice, marker_origin, checked=checked)
     if group_of is None:
         group_of = {name: name for name in pairs}
         folds = min(DEFAULT_FOLDS, len(pairs)) if folds is None else folds

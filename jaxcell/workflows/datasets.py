@@ -20,7 +20,10 @@ from jaxcell.io.folders import labels_beside, regions_beside
 from jaxcell.io.formats import open_source
 from jaxcell.io.points import Context, as_rank, read_marks
 from jaxcell.io.regions import read_regions
+from jaxcell.io.suggested import notes_on
+from jaxcell.progress import listed
 from jaxcell.regions import Regions
+from jaxcell.workflows.channel_choice import ChannelChoice
 from jaxcell.workflows.models import common_rank
 
 CACHE_BYTES = 256 << 20
@@ -36,7 +39,9 @@ class Labelled(NamedTuple):
     def for_model(self, card: Card) -> list[LabelledImage]:
         """The image, or its labelled parts, in the frame that the card's model works in."""
         frame = place(self.volume, card)
-        whole = LabelledImage.of(self.name, frame, self.points, card.dark)
+        whole = LabelledImage.of(
+            self.name, frame, self.points, card.dark, card.normalisation.offset
+        )
         whole = replace(whole, mask=self.mask and place(self.mask, card).view)
         if self.regions is None:
             return [whole]
@@ -47,13 +52,30 @@ def open_labelled(
     pairs: Mapping[str, tuple[Path, Path]],
     voxel_size: Any,
     axes: str | None,
-    channel: int | None,
+    choice: ChannelChoice,
     marker_origin: int | None,
     masks: bool | None = False,
+    checked: bool = False,
 ) -> list[Labelled]:
-    """From each image and its points file, by name. `masks` of None takes those of 2D images."""
+    """From each image and its points file, by name. `masks` of None takes those of 2D images.
+
+    Points that are still as `suggest` wrote them are refused, unless they were `checked`.
+    """
+    unchanged, suggested = notes_on(table for _, table in pairs.values())
+    if unchanged and not checked:
+        raise InputError(
+            f"{listed([table.name for table in unchanged], 4)} in {unchanged[0].parent} "
+            "hold the model's own guesses, unchanged, and would teach it nothing. Correct them, "
+            "or give --checked if you have looked at them and they are right."
+        )
+    if len(suggested) == 1 and not choice.channels.signal and (own := suggested.pop()).signal:
+        choice = ChannelChoice(own, choice.card, remembered=True)
     dataset: list[Labelled] = []
-    volumes = [open_image(image, voxel_size, axes, channel) for image, _ in pairs.values()]
+    volumes = [choice.open(image, voxel_size, axes) for image, _ in pairs.values()]
+    if not all(volume.channels.colour for volume in volumes) and not choice.channels.signal:
+        volumes = [volume.grey for volume in volumes]
+    if choice.channels.count == 1 and choice.channels.signal:  # even where crops hold no other
+        volumes = [replace(volume, channels=choice.channels) for volume in volumes]
     ndim = common_rank(volumes)
     masks = ndim == 2 if masks is None else masks
     drawn = {
@@ -108,7 +130,7 @@ def checksum(dataset: Sequence[Labelled]) -> str:
     for name, volume, points, regions, mask in dataset:
         first = points[0] if len(points) else np.zeros(volume.ndim)
         box = Box.of(first, first).grown(4).clipped(volume.shape)
-        voxels = [each.read(box) for each in (volume, mask) if each]
+        voxels = [each.grey.read(box) for each in (volume, mask) if each]
         boxes = [end for b in regions.boxes for end in (b.start, b.stop)] if regions else []
         digest.update(name.encode(errors="replace"))
         for numbers in volume.shape, volume.known_voxel_size, points, boxes, voxels:

@@ -44,7 +44,8 @@ def detect(
     dark: bool | None = None,
     threshold: float | None = None,
     axes: str | None = None,
-    channel: int | None = None,
+    channel: Any = None,
+    background_channel: int | None = None,
     level: int = 0,
     time: int | None = None,
     mask: Any = None,
@@ -60,6 +61,8 @@ def detect(
     `model` is a model, its folder, or "none" for the blob detector alone; by default the bundled
     model runs, and guesses `diameter` and `dark` if need be. These two and `threshold` override a
     trained model's. A folder of images gives a dict by stem, and `output` is then a folder.
+    `channel` is one or several, and `background_channel` the autofluorescence; a trained model
+    knows its own.
     `centres` replaces the difference of Gaussians by "components", or by "min-max" with no model.
 
     With an `output`, a call that was stopped continues when it is made again. A `shard` such as
@@ -183,9 +186,11 @@ def merged_cells(
     facts = {
         "jaxcell": _version(),
         "input": recorded_name(request.images[name]),
-        **{option: getattr(request, option) for option in ("axes", "channel", "level", "time")},
+        **{option: getattr(request, option) for option in ("axes", "level", "time")},
+        **volume.channels.options,
+        "colour": volume.channels.colour,
         "mask": "auto" if request.finds_tissue else recorded_name(request.mask),
-        "model": _describe(request.network),
+        "model": _describe(search.model),
         **search.facts(record, done, dark),
     }
     with ExitStack() as writing:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcell.blockwise import Results, RunRecord, run_blocks
 from jaxcell.blockwise.record import results_in
+from jaxcell.contrast import Pooling
 from jaxcell.detection.search import Search
 from jaxcell.geometry import Box, times
 from jaxcell.intensity import Levels
@@ -69,8 +70,8 @@ def dry_run(image: Any, output: str | Path | None = None, **options: Any) -> dic
 def _computing_seconds(search: Search) -> tuple[float, float]:
     """For compiling, and for each step of a block. Neither depends on what the block shows."""
     step, plan = search.step(False, Levels(0, 1e9, 1e9, 0)), search.plan
-    block, view = plan.layout[0], search.frame.view
-    voxels = np.zeros(block.read.scaled(search.frame.grid.binning).shape, view.dtype)
+    block, view, grid = plan.layout[0], search.frame.view, search.frame.grid
+    voxels = np.zeros(Pooling.of(grid).around(block.read).scaled(grid.binning).shape, view.dtype)
     watch = Stopwatch()
     for _ in range(search.machine.devices):
         step.compute(block, voxels)

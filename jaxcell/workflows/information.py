@@ -9,7 +9,10 @@ from jaxcell.detection.model import CARD, load_model
 from jaxcell.geometry import times
 from jaxcell.io.formats import open_source
 from jaxcell.io.places import name_of
+from jaxcell.io.source import Source
 from jaxcell.nets import count_parameters
+
+SEEING = {"local": "contrast with the tissue nearby", "global": "the levels of the whole image"}
 
 
 def info(path: str | Path | None = None) -> dict[str, str]:
@@ -35,11 +38,17 @@ def _image_facts(path: str | Path) -> dict[str, str]:
         "image": name_of(path),
         "shape": times(source.shape),
         "axes": source.axes or assumed,
+        "channels": _channels(source),
         "type": source.dtype.name,
         "levels": str(source.levels),
         "chunks": times(source.chunks) if source.chunks else "none; any part can be read",
         "voxel size": f"{times(size)} µm" if size else "unknown; give --voxel-size",
     }
+
+
+def _channels(source: Source) -> str:
+    sizes = dict(zip(source.axes or "", source.shape, strict=False))
+    return "RGB" if sizes.get("c", 1) == 1 and sizes.get("s", 1) >= 3 else str(sizes.get("c", 1))
 
 
 def _model_facts(path: Path) -> dict[str, str]:
@@ -55,7 +64,9 @@ def _model_facts(path: Path) -> dict[str, str]:
     return {
         "model": str(path),
         "architecture": f"{arch}, {card.grid.ndim}D, {parameters:,} parameters",
-        **({"cells": "of any size; trained on simulation"} if card.is_general else suits),
+        **({"cells": "of any size"} if card.is_general else suits),
+        "sees": f"{card.channels}, by {SEEING[card.normalisation.method]}",
+        **({"real images": ", ".join(real)} if (real := card.training.get("real")) else {}),
         "training": "{steps} steps from {start}, seed {seed}".format(**card.training),
         "outlines": f"from a {card.mask.arch} mask network" if card.mask else "from contrast",
         "threshold": f"{card.finder.threshold:.3g}" + ", for components" * bool(card.components),

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from jaxcell.detection import Model, bundled_model, load_model
+from jaxcell.detection.frame import Frame
 from jaxcell.detection.guesses import estimate_diameter, looks_dark
-from jaxcell.detection.sample import Sample
 from jaxcell.errors import InputError
 from jaxcell.io import Volume
 from jaxcell.progress import log
@@ -21,13 +21,23 @@ def common_rank(volumes: Sequence[Volume]) -> int:
     return volumes[0].ndim
 
 
+def is_bundled(model: str | Path | Model | None) -> bool:
+    """A folder of that name is meant if there is one."""
+    is_named = isinstance(model, str) and model.lower() == "bundled" and not Path(model).exists()
+    return model is None or is_named
+
+
+def named_model(model: str | Path | Model | None) -> Model | None:
+    """None for "none", and for the bundled one, which depends on the image."""
+    if model is None or isinstance(model, Model):
+        return model
+    is_none = isinstance(model, str) and model.lower() == "none"
+    return None if is_none or is_bundled(model) else load_model(model)
+
+
 def open_model(model: str | Path | Model | None, ndim: int) -> Model | None:
     """The bundled model by default, and None for "none"."""
-    if model is None:
-        return bundled_model(ndim)
-    if isinstance(model, Model):
-        return model
-    return None if isinstance(model, str) and model.lower() == "none" else load_model(model)
+    return bundled_model(ndim) if is_bundled(model) else named_model(model)
 
 
 def choose_diameter(
@@ -39,13 +49,13 @@ def choose_diameter(
     return diameter
 
 
-def choose_polarity(samples: Iterable[Sample], model: Model | None, dark: bool | None) -> bool:
-    """Whether cells are dark. The samples are read only for a guess."""
+def choose_polarity(frames: Iterable[Frame], model: Model | None, dark: bool | None) -> bool:
+    """Whether cells are dark. The frames are read only for a guess."""
     if dark is not None or model is None:
         return bool(dark)
     if not model.card.is_general:
         return model.card.dark
-    dark = looks_dark(samples)
+    dark = looks_dark(frames, model)
     guess = "dark on light; --bright" if dark else "bright on dark; --dark"
     log.warning("The cells look %s overrides this.", guess)
     return dark

@@ -5,38 +5,62 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell.config import PretrainingConfig
-from jaxcell.detection import Model
+from jaxcell.channels import Channels
+from jaxcell.config import PretrainingConfig, RealSet
+from jaxcell.detection import Card, Model
+from jaxcell.detection.labelled import LabelledImage
 from jaxcell.detection.model import check_model_output
+from jaxcell.errors import InputError
 from jaxcell.geometry import Box, Grid
 from jaxcell.io.configs import read_config
+from jaxcell.io.folders import labelled_images_in
 from jaxcell.progress import Progress
 from jaxcell.training.fit import Means, fit_model
 from jaxcell.training.simulated import simulated_image
 from jaxcell.tuning import new_card, tune_detector
+from jaxcell.workflows.channel_choice import ChannelChoice
+from jaxcell.workflows.datasets import open_labelled
 from jaxcell.workflows.tuning import log_validation
 
 # The bundled models work in diameters, so any length serves.
 DIAMETER = 10.0
 
 
-def pretrain(config: str | Path | PretrainingConfig, output: str | Path) -> Model:
-    """Train a model for any voxel size and diameter on simulated images alone."""
+def pretrain(
+    config: str | Path | PretrainingConfig, output: str | Path, *, data: str | Path | None = None
+) -> Model:
+    """Train a model for any voxel size and diameter, on simulation and the config's real sets.
+
+    `data` is the folder that holds those.
+    """
     if not isinstance(config, PretrainingConfig):
         config = read_config(PretrainingConfig, Path(config))
     check_model_output(Path(output))
+    if config.real and data is None:
+        raise InputError(
+            f"The recipe mixes in {config.real[0].folder}. Give its place with --data."
+        )
     grid = Grid(tuple(DIAMETER / steps for steps in config.cell), DIAMETER, (1,) * len(config.cell))
-    card = replace(new_card(config.architecture, grid, False), tolerance=config.tolerance)
+    card = replace(
+        new_card(config.architecture, grid, bool(config.dark)),
+        tolerance=config.tolerance,
+        channels=Channels(colour=True),
+    )
+    real = [image for each in config.real for image in _real_images(each, Path(data or ""), card)]
 
     images, progress = [], Progress("Simulating")
     for index in range(config.images):
-        images.append(simulated_image(card, config.shape, [config.seed, index]))
+        images.append(simulated_image(card, config.shape, [config.seed, index], config.dark))
         progress.update(index / config.images, f"image {index}")
     validation = images[: int(np.ceil(config.training.validation_share * config.images))]
     held_out = {image.name: Box.whole(config.shape) for image in validation}
     recipe = config.training.with_options(seed=config.seed, steps=config.steps)
-    model = fit_model(card, images, held_out, recipe, Means()).model
-    history = model.card.training | {"images": {}, "held_out": {}, "simulated": config.images}
+    model = fit_model(card, images + real, held_out, recipe, Means()).model
+    sources = {
+        "simulated": config.images,
+        "real": {each.folder: each.credit for each in config.real},
+    }
+    history = model.card.training | {"images": {}, "held_out": {}} | sources
     model = replace(model, card=replace(model.card, training=history))
 
     boxes = [(image, held_out[image.name]) for image in validation]
@@ -44,3 +68,17 @@ def pretrain(config: str | Path | PretrainingConfig, output: str | Path) -> Mode
     model.save(output)
     log_validation(model)
     return replace(model, path=Path(output))
+
+
+def _real_images(real: RealSet, data: Path, card: Card) -> list[LabelledImage]:
+    """Half of the set's share goes to its images alike, and half by their cells."""
+    pairs = labelled_images_in(data / real.folder)
+    dataset = open_labelled(
+        pairs, real.voxel_size, None, ChannelChoice.of(real.channel, None), None
+    )
+    own, cells = card.on(card.grid.for_diameter(real.diameter)), sum(len(i.points) for i in dataset)
+    return [
+        replace(image, weight=real.share * (1 / len(dataset) + len(image.points) / cells) / 2)
+        for item in dataset
+        for image in item.for_model(own)
+    ]

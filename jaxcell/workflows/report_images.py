@@ -73,7 +73,8 @@ class Shown:
             return
         if self.image is None and not is_url(source) and not Path(source).exists():
             raise InputError(f"The image of {self.name}, {source}, has moved. Give --image.")
-        chosen: Any = {name: record.get(name) for name in ("axes", "channel", "time", "level")}
+        names = "axes", "channel", "background_channel", "time", "level"
+        chosen: Any = {name: record.get(name) for name in names} | {"colour": True}
         chosen |= {name: value for name, value in options.items() if value is not None}
         chosen["level"] = chosen["level"] or 0
         self.volume = volume = cached(open_image(source, self.cells.voxel_size, **chosen))
@@ -91,12 +92,13 @@ class Shown:
         )
         boxes = fields.choose_boxes(self.volume, self.diameter, points, count)
         self.fields: dict[Box, np.ndarray] = {box: self.volume.read(box) for box in boxes}
-        self.greys = fields.Greys.of(list(self.fields.values()))
+        self.palette = fields.Palette.of(list(self.fields.values()), self.volume.channels)
 
     def search_again(self, model: "Model | None") -> int:
         """Mark the rejected in the fields, and return how many of the cells lie there."""
         from jaxcell.detection.search import find_cells
 
+        assert self.volume
         record, size, parts = self.cells.record, self.cells.voxel_size, []
         threshold, centres = record["detector"]["threshold"], record.get("centres", "dog")
         if model and centres != "min-max":
@@ -105,9 +107,10 @@ class Shown:
         known: Any = {"levels": Levels(**record["levels"]), "min_max": centres == "min-max"}
         seen = np.zeros(len(self.cells), bool)
         for i, (box, voxels) in enumerate(self.fields.items()):
-            again = Marked.of(
-                find_cells(Volume.of(voxels, size), model, *settings, **known), box.start
-            )
+            field = Volume.of(voxels, size, channels=self.volume.channels)
+            if field.channels.colour and not record.get("colour"):
+                field = field.grey
+            again = Marked.of(find_cells(field, model, *settings, **known), box.start)
             around = box.grown(np.ceil(self.diameter / np.array(size)))
             near = self.cells.positions[around.contains(self.cells.positions)]
             # On another grid, a cell that passed may fall just short.
@@ -137,7 +140,7 @@ class Shown:
                 scores = [None if np.isnan(s) else float(f"{s:.5g}") for s in score.tolist()]
                 rows += [[*row, s, kind] for row, s in zip(numbers, scores, strict=True)]
             is_whole = box.shape == self.volume.shape
-            stack = fields.stack_of(self.volume, box, voxels, self.diameter, self.greys, share)
+            stack = fields.stack_of(self.volume, box, voxels, self.diameter, self.palette, share)
             name = self.name + f" {box}" * (not is_whole) + f", one cell in {one_in}" * (one_in > 1)
             stacks.append(stack | {"name": name, "cells": rows})
         return stacks
@@ -146,5 +149,5 @@ class Shown:
         assert self.volume
         axes = zip("zyx"[-len(point) :], point, strict=True)
         place = f"{self.name}: " + ", ".join(f"{axis} {along:.0f}" for axis, along in axes)
-        picture = fields.thumbnail(self.volume, point, self.diameter, self.greys)
+        picture = fields.thumbnail(self.volume, point, self.diameter, self.palette)
         return {"picture": picture, "place": place, "score": float(score)}

@@ -1,5 +1,6 @@
 """`jaxcell report`."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import numpy as np
 from jaxcell.errors import InputError
 from jaxcell.figures import encoded
 from jaxcell.figures.cells import map_picture
+from jaxcell.geometry import Lengths
 from jaxcell.io.folders import images_in, is_folder, points_in
 from jaxcell.io.outputs import atomic, check_output
 from jaxcell.io.places import is_path, local_paths
@@ -55,7 +57,8 @@ def report(
     counts: str | Path | None = None,
     voxel_size: Any = None,
     axes: str | None = None,
-    channel: int | None = None,
+    channel: Any = None,
+    background_channel: int | None = None,
     marker_origin: int | None = None,
 ) -> Path:
     """Write one HTML page about a run, which needs no other file and no network.
@@ -73,7 +76,7 @@ def report(
     ranked = sorted(every.values(), key=lambda each: -len(each.cells))
     shown = list(dict.fromkeys(ranked[i] for i in (0, len(ranked) // 2, -1)))
     for each in shown:
-        each.open(axes=axes, channel=channel)
+        each.open(axes=axes, channel=channel, background_channel=background_channel)
     errors = None
     if truth is not None:
         distance = shown[0].diameter / 2 if max_distance is None else max_distance
@@ -86,7 +89,7 @@ def report(
         notes.append("The image is not recorded. Give --image to see the cells over it.")
     for each in pictured:
         each.read_fields(FIELDS // len(pictured))
-    network, is_known = _network(model, record, len(shown[0].cells.voxel_size), notes)
+    network, is_known = _network(model, record, shown[0].cells.voxel_size, notes)
     seen = sum(each.search_again(network) for each in pictured) if is_known else None
     total = sum(len(each.cells) for each in ranked)
     room = sum(each.extent.prod() for each in ranked) / 1000 ** len(shown[0].extent)
@@ -101,6 +104,7 @@ def report(
         data={
             "fields": [stack for each in pictured for stack in each.stacks(share)],
             "histogram": _histogram(ranked, pictured, seen),
+            "command": _filter_command(cells),
         },
         maps=[(each.name, _density_map(each)) for each in shown if len(each.cells)],
         galleries=[
@@ -157,11 +161,12 @@ def _mark_errors(every: dict[str, Shown], cells: Any, truth: Any, scoring: Scori
 
 
 def _network(
-    model: Any, record: dict[str, Any], ndim: int, notes: list[str]
+    model: Any, record: dict[str, Any], voxel_size: Lengths, notes: list[str]
 ) -> "tuple[Model | None, bool]":
     """The run's model, and whether the run can be repeated with it."""
     if "detector" not in record and model is None:
         return None, False
+    from jaxcell.detection.model import suited
     from jaxcell.workflows.models import open_model
 
     recorded = record.get("model")
@@ -170,9 +175,14 @@ def _network(
             notes.append("The model was not found. Give --model to see what it just rejected.")
             return None, False
         model = recorded["path"]
-    network = open_model(model, ndim) if recorded or model is not None else None
+    network = open_model(model, len(voxel_size)) if recorded or model is not None else None
+    network = network and suited(
+        network, voxel_size, record.get("diameter"), bool(record.get("dark"))
+    )
     if "detector" not in record:
         return network, False
+    if not recorded and "colour" not in record:  # of 0.4, whose scores were in grey levels
+        return None, False
     facts = ("steps", "seed")
     theirs = recorded and [recorded[name] for name in facts]
     if theirs != (network and [network.card.training[name] for name in facts]):
@@ -181,10 +191,17 @@ def _network(
     return network, True
 
 
+def _filter_command(cells: Any) -> str:
+    """Up to the threshold. It is to be run where the cells lie."""
+    name = Path(cells).absolute().name if is_path(cells) else "cells.csv"
+    kept = "kept" if is_folder(cells) else "kept.csv"
+    name, kept = "./" * name.startswith("-") + name, "more-" * (name == kept) + kept
+    return f"jaxcell filter {shlex.quote(name)} -o {kept} --threshold"
+
+
 def _histogram(every: list[Shown], pictured: list[Shown], seen: int | None) -> Any:
     scores = np.concatenate([each.cells.score for each in every])
     scores = scores[np.isfinite(scores)]
-    # Without a model each image has a threshold of its own.
     recorded = [each.cells.record.get("detector", {}).get("threshold") for each in every]
     if not len(scores) and not any(recorded):
         return None
@@ -238,6 +255,8 @@ def _settings(record: Mapping[str, Any], above: str = "") -> Iterator[tuple[str,
     for name, value in sorted(record.items(), key=lambda item: isinstance(item[1], Mapping)):
         if isinstance(value, Mapping):
             yield from _settings(value, f"{above}{name}: ")
+        elif name == "filters":
+            yield from _settings({f"filter {i}": step for i, step in enumerate(value, 1)})
         elif isinstance(value, str) and name in ("input", "mask", "path", "labels"):
             yield above + name, PureWindowsPath(value).name
         elif value not in (None, "", [], ()) and name != "sha256":

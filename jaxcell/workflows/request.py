@@ -19,7 +19,8 @@ from jaxcell.io.formats.planes import is_plane
 from jaxcell.io.ome_zarr import check_pyramid_output
 from jaxcell.io.outputs import folder_above
 from jaxcell.io.places import is_path, is_url, local_paths, name_of, recorded_name
-from jaxcell.workflows.models import common_rank, open_model
+from jaxcell.workflows.channel_choice import ChannelChoice
+from jaxcell.workflows.models import common_rank, named_model, open_model
 
 CENTRES = ("dog", "components", "min-max")
 
@@ -36,7 +37,8 @@ class Request:
     dark: bool | None = None
     threshold: float | None = None
     axes: str | None = None
-    channel: int | None = None
+    channel: Any = None
+    background_channel: int | None = None
     level: int = 0
     time: int | None = None
     mask: Any = None
@@ -56,24 +58,27 @@ class Request:
             positive(self.threshold, "--threshold")
         self.is_folder = self._is_folder_of_images()
         self.images = images_in(Path(self.image)) if self.is_folder else {"": self.image}
+        if isinstance(self.centres, str) and self.centres.lower() == "min-max" and not self.model:
+            self.model = "none"
+        named = named_model(self.model)
+        self.choice = ChannelChoice.of(self.channel, self.background_channel, named)
         self.volumes = {name: self.open(name, self.level) for name in self.images}
         self.tables = self.outputs(self.output, ".csv")
         self.maps = self.outputs(self.probability, ".ome.zarr")
         self._check_outputs()
         beside = self.output and folder_above(self.folder)
         self.budget = Budget.of(self.memory, self.scratch or beside)
-        self.network = self._open_model()
+        self.network = self._open_model(named or self.model)
         if self.maps and self.network is None:
             raise InputError("--model none draws no probability map. Leave out one of the two.")
         self.finds_tissue = isinstance(self.mask, str) and self.mask.lower() == "auto"
         self.masks = {} if self.mask is None or self.finds_tissue else self._read_masks()
         self.identity = self._identity() if self.output else {}
 
-    def _open_model(self) -> Model | None:
+    def _open_model(self, named: str | Path | Model | None) -> Model | None:
         self.centres = centres = self.centres and self.centres.lower()
         if centres not in (None, *CENTRES):
             raise InputError(f"--centres must be one of {', '.join(CENTRES)}, not {centres}.")
-        named = "none" if self.model is None and centres == "min-max" else self.model
         model = open_model(named, common_rank(list(self.volumes.values())))
         if centres == ("min-max" if model else "components"):
             raise InputError(f"--centres {centres} needs {'--model none' if model else 'a model'}.")
@@ -93,10 +98,7 @@ class Request:
         return not (len(planes) > 1 and all(is_plane(open_plane(p)) for p in planes[:2]))
 
     def open(self, name: str, level: int) -> Volume:
-        image = self.images[name]
-        if isinstance(image, Volume):
-            return image
-        return open_image(image, self.voxel_size, self.axes, self.channel, level, self.time)
+        return self.choice.open(self.images[name], self.voxel_size, self.axes, level, self.time)
 
     def outputs(self, place: str | Path | None, suffix: str) -> dict[str, Path]:
         if place is None:
@@ -150,14 +152,16 @@ class Request:
         names = {n: Path(recorded_name(image) or "").name for n, image in self.images.items()}
         digest = next((mask.digest for mask in self.masks.values()), None)
         return {
-            "input": [[names[n], v.shape, v.dtype.name] for n, v in self.volumes.items()],
+            "input": [[names[n], v.shape, v.dtype.base.name] for n, v in self.volumes.items()],
             "voxel size": [volume.voxel_size for volume in self.volumes.values()],
             "model": self.network and self.network.digest,
             "mask": "auto" if self.finds_tissue else digest,
             "centres": self.centres,
             "outlines": None,
             "probability map": bool(self.maps),
-            **{name: getattr(self, name) for name in ("axes", "channel", "level", "time", "dark")},
+            **{name: getattr(self, name) for name in ("axes", "level", "time", "dark")},
+            **self.choice.channels.options,
+            "kind of score": None if self.network else "contrast",
             "diameter": self.diameter and float(self.diameter),
             "threshold": self.threshold and float(self.threshold),
         }

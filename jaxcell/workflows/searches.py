@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxcell.blockwise import Budget, Mask, RunRecord, Shard
+from jaxcell.detection.frame import Frame
 from jaxcell.detection.guesses import some
 from jaxcell.detection.plan import Machine
-from jaxcell.detection.sample import Sample
 from jaxcell.detection.search import Search
 from jaxcell.detection.tissue import find_tissue
 from jaxcell.errors import import_extra
@@ -83,13 +83,13 @@ def prepare(
     for search in searches.values():
         _ = search.plan  # refuses a budget that is too small
 
-    def samples() -> Iterator[Sample]:
+    def frames() -> Iterator[Frame]:
         for search in some(list(searches.values())):
-            yield search.reader.sample
+            yield search.reader
             if len(searches) > 1:
                 search.release()
 
-    dark = record.settle("dark", lambda: choose_polarity(samples(), model, request.dark))
+    dark = record.settle("dark", lambda: choose_polarity(frames(), model, request.dark))
     if request.finds_tissue:
         masks = {}
         for name, search in searches.items():
@@ -98,11 +98,13 @@ def prepare(
             )
             masks[name] = Mask(np.array(found["edges"]), tuple(found["shape"]), search.volume.shape)
         searches = search_each(masks, shard)
+    for search in searches.values():
+        search.take_model(dark)
     return searches, dark
 
 
 def _tissue(request: Request, name: str, search: Search, dark: bool) -> dict[str, Any]:
-    diameter, levels = search.frame.grid.diameter, search.reader.levels(dark)
+    diameter, levels = search.frame.grid.diameter, search.levels(dark)
     search.release()
     tissue = find_tissue(_overview(request, name, diameter), diameter, dark, levels, request.budget)
     log.info("%s: %.0f%% looks like tissue", search.volume.name, 100 * tissue.mean())
@@ -115,4 +117,4 @@ def _overview(request: Request, name: str, diameter: float) -> Volume:
     volume, image = request.volumes[name], request.images[name]
     levels = open_source(image).levels if volume.chunks else 1
     coarser = (request.open(name, level) for level in range(request.level + 1, levels))
-    return coarsest(volume, coarser, diameter / 2)
+    return coarsest(volume, coarser, diameter / 2).grey

@@ -18,9 +18,9 @@ from jaxcell.errors import InputError
 from jaxcell.geometry import Box
 from jaxcell.io import Volume
 from jaxcell.io.cells import writing_cells
-from jaxcell.io.colours import open_colours
 from jaxcell.io.drawings import LABELS, OUTLINES, write_geojson, write_tiff
 from jaxcell.io.formats import TIFF_SUFFIXES, open_source
+from jaxcell.io.images import open_colours
 from jaxcell.io.ome_zarr import Pyramid, check_pyramid_output
 from jaxcell.io.outputs import atomic, check_output
 from jaxcell.io.places import local_paths
@@ -90,10 +90,12 @@ class _Segmentation(Detection):
 
     def check(self, searches: dict[str, Search]) -> None:
         request = self.request
-        options = request.voxel_size, request.axes, request.channel, request.level, request.time
+        options = request.voxel_size, request.axes, request.level, request.time
         for name, search in searches.items():
             image = request.images[name]
-            colours = None if isinstance(image, Volume) else open_colours(image, *options)
+            colours = search.volume if search.volume.channels.colour else None
+            if not isinstance(image, Volume) and max(search.volume.channels.indices) < 3:
+                colours = open_colours(image, *options)
             part = len(searches) + 2 * search.part
             self.jobs[name] = Outlining(search, colours, self.growth, self.keeps_runs, part)
             _ = self.jobs[name].plan  # refuses a budget that is too small

@@ -1,14 +1,19 @@
 """Where a training starts: the grid, the polarity, and the bundled weights if they suit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from jaxcell.config import Normalisation
 from jaxcell.detection import Card, Model, bundled_model
 from jaxcell.detection.frame import place
-from jaxcell.geometry import Box
+from jaxcell.detection.guesses import some
+from jaxcell.detection.model import suited
+from jaxcell.geometry import Box, Lengths
 from jaxcell.io import Volume
-from jaxcell.nets import design_network
+from jaxcell.nets import design_network, with_inputs
 from jaxcell.tuning import new_card
 from jaxcell.workflows.datasets import Labelled
 from jaxcell.workflows.models import guess_diameter
@@ -19,7 +24,7 @@ MAX_GROWTH_TO_FINE_TUNE = 4.0
 
 
 def starting_point(
-    dataset: Sequence[Labelled], recipe: Recipe, dark: bool | None
+    dataset: Sequence[Labelled], recipe: Recipe, dark: bool | None, normalisation: Normalisation
 ) -> tuple[Card, Model | None]:
     """The card to train, and the bundled model if that is to be fine-tuned."""
     config, own = recipe
@@ -27,26 +32,50 @@ def starting_point(
     ndim, by_size = volumes[0].ndim, sorted(volumes, key=lambda v: np.prod(v.known_voxel_size))
     diameter = config.diameter or guess_diameter(volumes, bundled_model(ndim), dark)
     typical = by_size[(len(volumes) - 1) // 2]
-    grid, architecture = design_network(config, typical.known_voxel_size, diameter, own)
+    channels = volumes[0].channels
+    grid, architecture = design_network(
+        config, typical.known_voxel_size, diameter, own, channels.count
+    )
     if dark is None:
-        dark = _cells_are_dark(dataset, diameter)
+        dark = cells_are_dark(dataset, diameter)
+    offset = config.camera_offset
+    normalisation = replace(
+        normalisation, offset=camera_offset(volumes, diameter) if offset is None else offset
+    )
+    seeing: Any = {"channels": channels, "normalisation": normalisation}
+    card = replace(new_card(architecture, grid, dark, own), **seeing)
     is_usual = config.arch == "compact" and config.binned and not config.width_of("compact")
     if config.fine_tune and is_usual:
-        bundled = bundled_model(ndim)
+        bundled = bundled_for(card, typical.known_voxel_size)
         frame = place(typical, bundled.card, diameter)
         if frame.factors.prod() >= 1 / MAX_GROWTH_TO_FINE_TUNE:
-            return new_card(bundled.card.architecture, frame.grid, dark), bundled
-    return new_card(architecture, grid, dark, own), None
+            return replace(new_card(bundled.card.architecture, frame.grid, dark), **seeing), bundled
+    return card, None
 
 
-def _cells_are_dark(dataset: Sequence[Labelled], diameter: float) -> bool:
+def bundled_for(card: Card, voxel_size: Lengths) -> Model:
+    """The bundled model that suits the card's cells, with its number of inputs."""
+    model = bundled_model(card.grid.ndim)
+    if card.normalisation.method == "local":
+        model = suited(model, voxel_size, card.diameter, card.dark)
+    architecture = replace(model.card.architecture, inputs=card.architecture.inputs)
+    variables = with_inputs(model.variables, architecture.inputs)
+    return Model(replace(model.card, architecture=architecture), variables)
+
+
+def camera_offset(volumes: Sequence[Volume], diameter: float) -> int:
+    """One for the study, so that all its animals are seen alike. Only a dark image shows it."""
+    return max(place(volume, None, diameter).camera().offset for volume in some(volumes))
+
+
+def cells_are_dark(dataset: Sequence[Labelled], diameter: float) -> bool:
     """Whether some hundred of the points are, on the whole, darker than their surroundings."""
-    marked = [(item.volume, point) for item in dataset for point in item.points]
+    marked = [(item.volume.grey, point) for item in dataset for point in item.points]
 
     def mean(volume: Volume, point: np.ndarray, reach: float) -> float:
         voxel = np.minimum(np.rint(point), np.subtract(volume.shape, 1))
         box = Box.of(voxel, voxel + 1).grown(np.rint(reach / np.array(volume.known_voxel_size)))
         return float(volume.read(box.clipped(volume.shape)).mean())
 
-    some = marked[:: -(-len(marked) // 100)]
-    return sum(mean(*mark, 0.4 * diameter) - mean(*mark, 1.5 * diameter) for mark in some) < 0
+    few = marked[:: -(-len(marked) // 100)]
+    return sum(mean(*mark, 0.4 * diameter) - mean(*mark, 1.5 * diameter) for mark in few) < 0

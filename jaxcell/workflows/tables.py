@@ -129,10 +129,11 @@ def read_cells(path: Any, *, voxel_size: Any = None, marker_origin: int | None =
     others = marks.others
     names = [name for name in MEASURES if others and name in map(str.lower, others.names)]
     columns = others.read(*names) if others and names else {}
-    score, radius, intensity = (columns.get(name, missing) for name in MEASURES)
+    score, radius, intensity, contrast = (columns.get(name, missing) for name in MEASURES)
     if not record and is_path(path) and (beside := image_of(Path(path))):
         record = {"input": str(beside), "shape": image.shape}
-    return Cells(marks.positions, score, radius, intensity, image.voxel_size, record)
+    measured = score, radius, intensity, image.voxel_size, record
+    return Cells(marks.positions, *measured, contrast=contrast)
 
 
 def _record_of(cells: Any) -> dict[str, Any]:

@@ -14,8 +14,8 @@ import numpy as np
 
 from jaxcell.blockwise import Budget, RunRecord
 from jaxcell.blockwise.record import record_folder
-from jaxcell.config import TrainingConfig
-from jaxcell.detection import Card, Model, bundled_model
+from jaxcell.config import Normalisation, TrainingConfig
+from jaxcell.detection import Card, Model
 from jaxcell.detection.labelled import LabelledImage
 from jaxcell.detection.model import (
     EXPERTS_PICTURE,
@@ -36,9 +36,10 @@ from jaxcell.training.fit import CURVE_COLUMNS, Fitted, Means, fit_model
 from jaxcell.training.routing import patches_by_expert
 from jaxcell.training.split import hold_out
 from jaxcell.tuning import tune_detector
+from jaxcell.workflows.channel_choice import ChannelChoice
 from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
 from jaxcell.workflows.recipes import Recipe
-from jaxcell.workflows.starting_point import starting_point
+from jaxcell.workflows.starting_point import bundled_for, starting_point
 from jaxcell.workflows.tuning import log_validation
 
 MIN_POINTS = 4
@@ -63,8 +64,10 @@ def train(
     config: str | Path | TrainingConfig | None = None,
     dark: bool | None = None,
     axes: str | None = None,
-    channel: int | None = None,
+    channel: Any = None,
+    background_channel: int | None = None,
     marker_origin: int | None = None,
+    checked: bool = False,
     memory: str | int | None = None,
 ) -> Model:
     """Train on a folder of images with points files, tune the detector, and save to `output`.
@@ -73,7 +76,8 @@ def train(
     or a Flax module. Options override the `config`. Whether cells are dark is read from the
     points, unless `dark` says. Training starts from the bundled model where that suits, unless
     `fine_tune` is false, and then never ends worse than it started. In 2D, or with `masks`, a
-    second network learns outlines from the `_labels` images.
+    second network learns outlines from the `_labels` images. Crops whose points are still as
+    `suggest` wrote them are refused, unless they were `checked`.
 
     With an `output`, a call that was stopped continues when it is made again.
     """
@@ -84,7 +88,8 @@ def train(
         check_model_output(Path(output))
     pairs = labelled_images_in(Path(data))
     size, masks = recipe.config.voxel_size, recipe.config.masks
-    dataset = open_labelled(pairs, size, axes, channel, marker_origin, masks)
+    choice = ChannelChoice.of(channel, background_channel)
+    dataset = open_labelled(pairs, size, axes, choice, marker_origin, masks, checked)
     if masks and not any(item.mask for item in dataset):
         raise InputError(f"{data} has no masks. Name them as a_labels.tif, or leave out --masks.")
     check_amount(dataset, str(data))
@@ -97,6 +102,7 @@ def train(
     opening = RunRecord.temporary()
     if output is not None:
         identity = {"recipe": recipe.identity, "dark": dark, "input": checksum(dataset)}
+        identity["background_channel"] = choice.channels.background
         opening = RunRecord.open(record_folder(Path(output).resolve()), identity)
     with opening as record:
         model = Training(dataset, recipe, dark, budget, record, start).run()
@@ -134,11 +140,14 @@ class Training:
     name: str = "step"
 
     def run(self) -> Model:
-        config, (card, origin) = (
-            self.recipe.config,
-            starting_point(self.dataset, self.recipe, self.dark),
-        )
-        images = [image for item in self.dataset for image in item.for_model(card)]
+        config, dataset, normalisation = self.recipe.config, self.dataset, Normalisation()
+        if self._began_global():
+            dataset = [item._replace(volume=item.volume.grey) for item in dataset]
+            normalisation = Normalisation("global", times_noise=16.0, times_contrast=0.5)
+        card, origin = starting_point(dataset, self.recipe, self.dark, normalisation)
+        if origin and not config.patch:  # as much of its surroundings as it has learned to use
+            config = replace(config, patch=tuple(origin.card.training["config"]["patch"]))
+        images = [image for item in dataset for image in item.for_model(card)]
         held_out = hold_out(images, config.validation_share, config.seed)
         task = f"Training {self.recipe.name}" if origin is None else "Fine-tuning the bundled model"
         count = sum(len(item.points) for item in self.dataset)
@@ -167,6 +176,11 @@ class Training:
         before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
         return _no_worse_than(before, model, searched)
 
+    def _began_global(self) -> bool:
+        """A run of version 1 has checkpoints and settled no method. It goes on as it began."""
+        began = partial(any, self.record.folder.glob(f"*{self.name}-*.checkpoint"))
+        return bool(self.record.settle(f"global-{self.name}", began))
+
     def _checkpoints(self, name: str, to_the_end: bool = False) -> Checkpoints | None:
         seconds = self.recipe.config.checkpoint_seconds
         return (
@@ -178,8 +192,10 @@ class Training:
         config, images = self.recipe.config, [image for image in images if image.mask]
         if sum(len(image.points) for image in images) < MIN_POINTS:
             return None
-        recipe, bundled = config.for_mask, bundled_model(card.grid.ndim)
-        designed = design_network(recipe, card.grid.spacing, card.diameter)[1]
+        recipe, bundled = config.for_mask, bundled_for(card, card.voxel_size)
+        designed = design_network(
+            recipe, card.grid.spacing, card.diameter, None, card.architecture.inputs
+        )[1]
         usual = bundled.card.architecture
         suits = designed == usual or (recipe.arch == "compact" and card.architecture == usual)
         start = bundled.variables if config.fine_tune and suits else None
@@ -192,7 +208,9 @@ class Training:
         return fit_model(card, images, held_out, recipe, means, start).model
 
     def _streaming_folder(self, images: Sequence[LabelledImage]) -> Path | None:
-        size = BYTES_PER_VOXEL * sum(math.prod(i.volume.shape) * (1 + bool(i.mask)) for i in images)
+        size = BYTES_PER_VOXEL * sum(
+            i.volume.size * (i.volume.channels.count + bool(i.mask)) for i in images
+        )
         if size <= IMAGES_SHARE * self.budget.memory:
             return None
         folder = self.record.folder

@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxcell.errors import InputError
-from jaxcell.io.cells import table_writer
+from jaxcell.io.cells import arrow_table, table_writer
 from jaxcell.io.formats import reading
 from jaxcell.io.points.columns import AXIS, axis_columns, find_points, is_blank, others_of
 from jaxcell.io.points.exports import numbered, read_fiji, read_imaris, read_qupath
 from jaxcell.io.points.marks import Columns, Context, Export, Marks, Others, write_rows
 from jaxcell.io.tables import (
     any_column,
-    as_text,
     find_column,
 )
 
@@ -81,16 +79,10 @@ def read_parquet(path: Path, context: Context) -> Marks:
 
 def write_table(path: Path, points: Export) -> None:
     """CSV or Parquet, with the columns that came with the points."""
-    import pyarrow
-
     axes = "zyx"[-points.positions.shape[1] :]
-    columns: dict[str, Any] = dict(zip(axes, points.positions.round(4).T, strict=True))
-    safe = str if path.suffix.lower() == ".parquet" else as_text
-    for name, values in points.columns.items():
-        if name.lower() not in (*"zyx", "slice"):
-            is_text = values.dtype.kind in "OU"
-            columns[safe(name)] = [safe(str(v or "")) for v in values] if is_text else values
-    table = pyarrow.table({n: pyarrow.array(v, from_pandas=True) for n, v in columns.items()})
+    columns = dict(zip(axes, points.positions.round(4).T, strict=True))
+    columns |= {n: v for n, v in points.columns.items() if n.lower() not in (*"zyx", "slice")}
+    table = arrow_table(path, columns)
     with path.open("wb") as file, table_writer(file, path, table.schema) as writer:
         writer.write_table(table)
 
