@@ -41,7 +41,7 @@ class Cells:
     contrast: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
 
     def __post_init__(self) -> None:
-        if not len(self.contrast):
+        if len(self.contrast) != len(self):
             object.__setattr__(self, "contrast", np.full(len(self), np.nan, np.float32))
 
     @classmethod

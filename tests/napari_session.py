@@ -87,6 +87,6 @@ viewer.layers.clear()
 (colours,) = viewer.open("colours.tif", plugin="jaxcell")
 viewer.reset_view()
 panel = Panel(viewer)
-panel.diameter.value = 14
+panel.voxel_size.value, panel.diameter.value = "1", 14
 assert colours.rgb and len(press(panel.detect).data) == 90
 viewer.close()

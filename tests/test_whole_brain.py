@@ -331,7 +331,7 @@ def test_a_coarse_mask_keeps_its_cells_and_skips_the_rest(image, whole, small_bl
     mask[:3, :4, :4] = mask[8:, 10:, 8:] = 7
     under = ((whole.positions + 0.5) / image.shape * mask.shape).astype(int)
     inside = mask[tuple(under.T)] > 0
-    columns = ("positions", "score", "radius_um", "intensity")
+    columns = ("positions", "score", "radius_um", "intensity", "contrast")
     expected = replace(whole, **{name: getattr(whole, name)[inside] for name in columns})
     assert_same(jaxcell.detect(image, mask=mask, **BLOBS), expected)
     assert sum(block.write.size for block in drawn) < 0.35 * image.size / 4
@@ -365,7 +365,7 @@ def test_the_probability_map_lies_on_the_cells_and_parquet_holds_the_table(tmp_p
     options = {"probability": tmp_path / "p.ome.zarr", "voxel_size": size, "diameter": DIAMETER}
     cells = jaxcell.detect(image, tmp_path / "a.parquet", **options)
     table = parquet.read_table(tmp_path / "a.parquet").to_pydict()
-    assert list(table) == ["z", "y", "x", "score", "radius_um", "intensity"]
+    assert list(table) == ["z", "y", "x", "score", "radius_um", "intensity", "contrast"]
     np.testing.assert_allclose(table["x"], cells.positions[:, 2], atol=1e-3)
     assert jaxcell.evaluate(tmp_path / "a.parquet", centres, 2).f1 == 1
 

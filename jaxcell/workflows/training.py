@@ -35,7 +35,7 @@ from jaxcell.training.examples import BYTES_PER_VOXEL
 from jaxcell.training.fit import CURVE_COLUMNS, Fitted, Means, fit_model
 from jaxcell.training.routing import patches_by_expert
 from jaxcell.training.split import hold_out
-from jaxcell.tuning import tune_detector
+from jaxcell.tuning import settle_threshold, tune_detector
 from jaxcell.workflows.channel_choice import ChannelChoice
 from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
 from jaxcell.workflows.recipes import Recipe
@@ -45,8 +45,10 @@ from jaxcell.workflows.tuning import log_validation
 MIN_POINTS = 4
 # Images that would take more of the memory budget than this are streamed from disk.
 IMAGES_SHARE = 0.25
-# Starting Python and importing JAX, and saving the model.
-OVERHEAD_SECONDS = 3.0
+# Starting Python and importing JAX, settling the threshold, and saving the model.
+OVERHEAD_SECONDS = 5.0
+# F1 on n cells differs by chance by this over the root of n, even between models that are alike.
+CHANCE = 0.3
 
 
 def train(
@@ -75,9 +77,9 @@ def train(
     The budget is `minutes` (2 by default) for the whole call, or else `steps`. `arch` is a name
     or a Flax module. Options override the `config`. Whether cells are dark is read from the
     points, unless `dark` says. Training starts from the bundled model where that suits, unless
-    `fine_tune` is false, and then never ends worse than it started. In 2D, or with `masks`, a
-    second network learns outlines from the `_labels` images. Crops whose points are still as
-    `suggest` wrote them are refused, unless they were `checked`.
+    `fine_tune` is false, and then never ends clearly worse than it started. In 2D, or with
+    `masks`, a second network learns outlines from the `_labels` images. Crops whose points are
+    still as `suggest` wrote them are refused, unless they were `checked`.
 
     With an `output`, a call that was stopped continues when it is made again.
     """
@@ -171,10 +173,13 @@ class Training:
         tuned = partial(tune_detector, validation=validation, seed=config.seed, deadline=deadline)
         searched = partial(tuned, trials=config.tuning_steps)
         if origin is None:
-            return searched(model)
-        unchanged = replace(model, variables=origin.variables)
-        before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
-        return _no_worse_than(before, model, searched)
+            model = searched(model)
+        else:
+            unchanged = replace(model, variables=origin.variables)
+            before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
+            model = _no_worse_than(before, model, searched)
+        whole = {image.name for image, box in validation if box.shape == image.volume.shape}
+        return settle_threshold(model, validation, [i for i in images if i.name not in whole])
 
     def _began_global(self) -> bool:
         """A run of version 1 has checkpoints and settled no method. It goes on as it began."""
@@ -236,12 +241,14 @@ def _attachments(fitted: Fitted) -> dict[str, bytes]:
 
 
 def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model]) -> Model:
-    """The trained weights, or the farthest on the way to them that validate as well as before."""
+    """The trained weights, or the farthest on the way to them that validate about as before."""
+    start = before.card.validation
+    least = start["f1"] - CHANCE / math.sqrt(max(start["tp"] + start["fn"], 1))
     for share in (1, 0.75, 0.5, 0.25, 0):
         pairs = before.variables, after.variables
         mixed = jax.tree.map(lambda a, b, share=share: (1 - share) * a + share * b, *pairs)
         model = tuned(replace(after, variables=mixed))
-        if model.card.validation["f1"] >= before.card.validation["f1"]:
+        if model.card.validation["f1"] >= least:
             break
     else:
         model = before
@@ -250,5 +257,5 @@ def _no_worse_than(before: Model, after: Model, tuned: Callable[[Model], Model])
             "Training validated worse than the bundled model, so %d%% of it was undone.",
             100 * (1 - share),
         )
-    history = after.card.training | {"start_f1": before.card.validation["f1"], "kept": share}
+    history = after.card.training | {"start_f1": start["f1"], "kept": share}
     return replace(model, card=replace(model.card, training=history))
