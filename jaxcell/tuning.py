@@ -36,8 +36,6 @@ START = {"finest": 0.62, "span": 0.7, "scales": 1, "overlap": 0.65}
 USUAL_THRESHOLD = 0.44
 # The F1 that is given up for a true count, times the square of its error: 0.015 for a tenth.
 COUNT_WEIGHT = 1.5
-# So much of the training images is counted too.
-MAX_COUNTED_IMAGES, MAX_COUNTED_STEPS = 8, 1 << 23
 
 
 def detector_at(diameter: float, trial: dict[str, Any] = START) -> DetectorConfig:
@@ -159,43 +157,11 @@ def tune_detector(
     return model
 
 
-def _merit(
-    scores: Sequence[Scores], smoothing: float, counted: Sequence[Scores] | None = None
-) -> np.ndarray:
-    """Of each of a run of thresholds: its F1, less the bias of its count or of those `counted`."""
-    bias = [math.log((s.tp + s.fp + 1) / (s.tp + s.fn + 1)) for s in counted or scores]
+def _merit(scores: Sequence[Scores], smoothing: float) -> np.ndarray:
+    """Of each of a run of thresholds: its F1, less the bias of its count."""
+    bias = [math.log((s.tp + s.fp + 1) / (s.tp + s.fn + 1)) for s in scores]
     f1, error = ndimage.gaussian_filter1d([[s.f1 for s in scores], bias], smoothing)
     return f1 - COUNT_WEIGHT * error**2
-
-
-def settle_threshold(
-    model: Model, validation: Sequence[tuple[LabelledImage, Box]], others: Sequence[LabelledImage]
-) -> Model:
-    """A tuned model, whose count is now true on some `others` of its training images too.
-
-    People draw the line to a faint cell differently from image to image, and the few that are
-    held out would impose theirs. F1 is still that of the `validation` alone.
-    """
-    card, limit = model.card, MAX_COUNTED_STEPS
-    others = others[:: -(-len(others) // MAX_COUNTED_IMAGES) or 1]
-    steps = sum(math.prod(image.grid.covering(image.volume.shape)) for image in others)
-    if card.components or not others:
-        return model
-    parts = [(i, Box.whole(i.volume.shape).cut(0, min(limit / steps, 1))[0]) for i in others]
-    detector = replace(card.detector, threshold=float(THRESHOLDS[0]))
-    own, more = (
-        sum(
-            _Region(model, *part, card.validation["max_distance"]).counts(detector) for part in each
-        )
-        for each in (validation, [part for part in parts if part[1].size])
-    )
-    scores, counted = ([Scores(*row) for row in np.asarray(n).tolist()] for n in (own, own + more))
-    doubt = 0.5 * np.log(THRESHOLDS / card.detector.threshold) ** 2
-    merit = _merit(scores, 2, counted) - doubt / math.sqrt(max(scores[0].tp + scores[0].fn, 1))
-    best = int(np.argmax(merit))
-    detector = replace(detector, threshold=float(THRESHOLDS[best]))
-    summary = card.validation | scores[best].as_dict()
-    return replace(model, card=replace(card, detector=detector, validation=summary))
 
 
 def _tune_components(model: Model, settings: DetectorConfig, regions: Sequence[_Region]) -> Model:

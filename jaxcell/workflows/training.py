@@ -35,7 +35,7 @@ from jaxcell.training.examples import BYTES_PER_VOXEL
 from jaxcell.training.fit import CURVE_COLUMNS, Fitted, Means, fit_model
 from jaxcell.training.routing import patches_by_expert
 from jaxcell.training.split import hold_out
-from jaxcell.tuning import settle_threshold, tune_detector
+from jaxcell.tuning import tune_detector
 from jaxcell.workflows.channel_choice import ChannelChoice
 from jaxcell.workflows.datasets import Labelled, checksum, open_labelled
 from jaxcell.workflows.recipes import Recipe
@@ -45,8 +45,8 @@ from jaxcell.workflows.tuning import log_validation
 MIN_POINTS = 4
 # Images that would take more of the memory budget than this are streamed from disk.
 IMAGES_SHARE = 0.25
-# Starting Python and importing JAX, settling the threshold, and saving the model.
-OVERHEAD_SECONDS = 5.0
+# Starting Python and importing JAX, and saving the model.
+OVERHEAD_SECONDS = 3.0
 # F1 on n cells differs by chance by this over the root of n, even between models that are alike.
 CHANCE = 0.3
 
@@ -173,13 +173,10 @@ class Training:
         tuned = partial(tune_detector, validation=validation, seed=config.seed, deadline=deadline)
         searched = partial(tuned, trials=config.tuning_steps)
         if origin is None:
-            model = searched(model)
-        else:
-            unchanged = replace(model, variables=origin.variables)
-            before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
-            model = _no_worse_than(before, model, searched)
-        whole = {image.name for image, box in validation if box.shape == image.volume.shape}
-        return settle_threshold(model, validation, [i for i in images if i.name not in whole])
+            return searched(model)
+        unchanged = replace(model, variables=origin.variables)
+        before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
+        return _no_worse_than(before, model, searched)
 
     def _began_global(self) -> bool:
         """A run of version 1 has checkpoints and settled no method. It goes on as it began."""
