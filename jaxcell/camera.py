@@ -13,6 +13,7 @@ from jaxcell.geometry import Box, Grid
 USUAL_OFFSET = 100
 # No real light is this many times its noise, or its texture; a photon gives at least 1/4 level.
 MOST_IN_NOISE, MOST_IN_TEXTURE, PHOTONS_IN_A_LEVEL, MOST_IN_SHOT_NOISE = 30, 60, 4, 300
+PLAINLY_ADDED, LIKELY_IN_NOISE = 4, 8
 MAX_STEPS = 1 << 19
 
 
@@ -61,6 +62,8 @@ def estimate_camera(
     if darkest > 256 * step:  # something larger was added, as to signed or inverted values
         shot = min(PHOTONS_IN_A_LEVEL * noise**2 / step, MOST_IN_SHOT_NOISE * noise)
         light = max(shot, MOST_IN_NOISE * noise, 0 if dark else MOST_IN_TEXTURE * texture)
+        if darkest > PLAINLY_ADDED * light:  # then the likely light, and not the most
+            light = min(max(shot / PHOTONS_IN_A_LEVEL, LIKELY_IN_NOISE * noise), light)
         lowest = min(float(tile.min(initial=np.inf, where=tile != 0)) for tile in tiles)
         black = max(black, min(darkest - light, lowest))
     return Camera(int(offset), float(black), least)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from scenes import DIAMETER, VOXEL_SIZE, detect, errors, farthest, scene
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 import jaxcell
 from jaxcell.detection import find_cells
@@ -147,7 +148,11 @@ def test_data_and_sizes_transposed_together_give_the_same_places(model, order):
     straight = detect(image, model).positions_um
     turned = detect(image.transpose(order), model, voxel_size=np.take(VOXEL_SIZE[3], order))
     assert len(turned) == len(straight) > 55
-    assert farthest(turned.positions_um[:, np.argsort(order)], straight) < 1.5
+    moved = KDTree(straight).query(back := turned.positions_um[:, np.argsort(order)])[0]
+    # Near a face, a peak either merges with its mirror image or does not.
+    to_face = np.minimum(back, np.multiply(SHAPE[3], VOXEL_SIZE[3]) - back).min(axis=1)
+    assert moved[to_face > DIAMETER / 2].max() < 1.5
+    assert farthest(back, straight) < 0.4 * DIAMETER
 
 
 @pytest.mark.parametrize("factors", [(0.5, 0.6, 0.6), (1.4, 1.7, 1.7)])

@@ -29,8 +29,8 @@ def table(tmp_path_factory):
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 def test_a_threshold_gives_what_a_search_would(table, suffix, tmp_path):
     kept = tmp_path / f"kept{suffix}"
-    assert main(["filter", str(table), "-o", str(kept), "--threshold", "0.9"]) == 0
-    cells, again = jaxcell.read_cells(kept), jaxcell.detect(IMAGE, threshold=0.9, **OPTIONS)
+    assert main(["filter", str(table), "-o", str(kept), "--threshold", "2"]) == 0
+    cells, again = jaxcell.read_cells(kept), jaxcell.detect(IMAGE, threshold=2.0, **OPTIONS)
     assert 10 < len(cells) < 50
     np.testing.assert_allclose(cells.positions, again.positions, atol=1e-3)
     assert cells.record["detector"] == again.record["detector"]

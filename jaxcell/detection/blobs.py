@@ -28,7 +28,7 @@ def blob_scales(grid: Grid, min_max: bool = False) -> DetectorConfig:
     return DetectorConfig(middle / RATIO, middle * RATIO, RATIO, threshold=THRESHOLD)
 
 
-def noise_bar(tissue: Tissue, unit: Any, grid: Grid, channels: Channels) -> Any:
+def noise_bar(tissue: Tissue, unit: Any, sign: Any, grid: Grid, channels: Channels) -> Any:
     """For each pool, the score that its noise does not reach. `unit` is each channel's light."""
     xp, detector, own = unit.__array_namespace__(), blob_scales(grid), channels.grey(unit)
     gain = _noise_gain(grid, detector, *_far_from_faces(grid))[0] / detector.gain(grid.ndim)
@@ -42,7 +42,10 @@ def noise_bar(tissue: Tissue, unit: Any, grid: Grid, channels: Channels) -> Any:
     grain = tissue.texture * math.sqrt(math.prod(Pooling.of(grid).size))
     if grid.ndim == 3:  # noise that is smooth within planes is likely to be so across them
         grain = grain * xp.sqrt(grain / (tissue.noise + 1e-30))
-    return xp.maximum(reached_by(tissue.noise), xp.minimum(reached_by(grain), MAX_GRAIN))
+    # Transmitted light is plentiful, so its texture is never noise.
+    return xp.maximum(
+        reached_by(tissue.noise), xp.minimum(reached_by(grain), MAX_GRAIN * (sign > 0))
+    )
 
 
 def without_hot_voxels(image: Any, left: Any, right: Any, level: Any) -> Any:

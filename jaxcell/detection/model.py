@@ -207,9 +207,14 @@ def bundled_model(ndim: int) -> Model:
     return _bundled(f"{ndim}d")
 
 
-def suited(model: Model, voxel_size: Lengths, diameter: float | None, dark: bool = False) -> Model:
-    """The model itself; but of the bundled ones, that for stained sections or for thin cells."""
-    is_thin = diameter is not None and diameter < THIN_PLANES * max(voxel_size)
+def suited(
+    model: Model, voxel_size: Lengths, diameter: float | None, dark: bool = False, shape: Shape = ()
+) -> Model:
+    """The model itself; but of the bundled ones, that for stained sections or for thin cells.
+
+    In an image whose `shape` is a single plane, all cells are thin.
+    """
+    is_thin = diameter is not None and (diameter < THIN_PLANES * max(voxel_size) or 1 in shape)
     own, other, applies = (
         ("2d", "2d-dark", dark) if len(voxel_size) == 2 else ("3d", "3d-thin", is_thin)
     )

@@ -64,7 +64,7 @@ class Search:
     def take_model(self, dark: bool) -> None:
         """The bundled models for dark and for bright cells share their grid, and so a plan."""
         size, self.dark = self.volume.known_voxel_size, dark
-        self.model = self.model and suited(self.model, size, self.diameter, dark)
+        self.model = self.model and suited(self.model, size, self.diameter, dark, self.volume.shape)
         self.card = self.model.card if self.model else None
         self.frame = place(self.volume, self.card, self.diameter)
         grid = self.frame.grid

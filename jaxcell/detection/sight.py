@@ -108,7 +108,7 @@ def see_plane(voxels: Array, phase: Array, scaling: Scaling, sight: Sight) -> tu
             above = scaling.sign * (light()[-1:] - at_steps(tissue.level[-1:]))
             inputs -= (jnp.maximum(above, 0) * at_steps(share[-1:]))[0]
         scale = at_steps(1 / channels.grey(unit)[None], jnp.minimum)[0]
-        bar = noise_bar(tissue, unit, sight.grid, channels)
+        bar = noise_bar(tissue, unit, scaling.sign, sight.grid, channels)
     noise = jnp.maximum(channels.grey(tissue.noise), scaling.least / 2 + 1e-30)
     pools = jnp.stack([scaling.sign * channels.grey(tissue.level), noise, bar], -1)
     return image, inputs, pools[1:-1, 1:-1], scale

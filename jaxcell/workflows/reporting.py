@@ -177,7 +177,11 @@ def _network(
         model = recorded["path"]
     network = open_model(model, len(voxel_size)) if recorded or model is not None else None
     network = network and suited(
-        network, voxel_size, record.get("diameter"), bool(record.get("dark"))
+        network,
+        voxel_size,
+        record.get("diameter"),
+        bool(record.get("dark")),
+        record.get("shape") or (),
     )
     if "detector" not in record:
         return network, False

@@ -63,7 +63,8 @@ def suggest(
 
     diameter = choose_diameter([volume], network, diameter, dark)
     dark = choose_polarity([place(cached(volume), network.card, diameter)], network, dark)
-    threshold = suited(network, volume.known_voxel_size, diameter, dark).card.finder.threshold
+    network = suited(network, volume.known_voxel_size, diameter, dark, volume.shape)
+    threshold = network.card.finder.threshold
     stored, channels = volume, volume.channels
     if channels.signal and channels.count > 1 and not isinstance(image, Volume):
         # With those between them, so that each channel keeps its number.
