@@ -10,7 +10,7 @@ OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 1
 quick_jit = partial(jax.jit, compiler_options=OPTIONS)
 
 
-def computed_once(values: jax.Array, always: jax.Array) -> jax.Array:
+def computed_once(values: jax.Array, always: jax.Array | bool) -> jax.Array:
     """The values, kept in memory, where XLA would compute them anew within each of their uses.
 
     On a CPU it fuses across an optimisation barrier, but not across a branch, `always` taken.

@@ -55,7 +55,7 @@ def looks_dark(frames: Iterable[Frame], model: Model) -> bool:
     plainly = PLAINLY_STAINED if own.channels.colour else PLAINLY_DARK
     if not PLAINLY_BRIGHT * bumps < pits < plainly * bumps:
         return bool(pits > bumps)
-    busiest = [(own, _busiest_voxel(*blobs)) for own, *blobs in places]
+    busiest = [(own, _busiest_voxel(sample, blobs)) for own, sample, blobs in places]
     bright, dark = (_found(busiest, model, diameter, side) for side in (False, True))
     glowing = bright.margin[bright.contrast > GLOWING].sum()
     if not dark.margin.sum():

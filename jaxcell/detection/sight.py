@@ -99,11 +99,11 @@ def see_plane(voxels: Array, phase: Array, scaling: Scaling, sight: Sight) -> tu
         contrast = keep(contrast) if sight.inputs > 1 else contrast
         inputs = network_inputs(contrast, channels, scaling.sign, sight.inputs)
     else:
-        beside = (scaling.sign * channels.grey(light(shift)) for shift in (-1, 1))
+        left, right = (scaling.sign * channels.grey(light(shift)) for shift in (-1, 1))
         unit = jnp.hypot(tissue.level, floor)
         share = channels.grey(unit)[None] / unit
         level = scaling.sign * at_steps(channels.grey(tissue.level)[None])[0]
-        inputs = without_hot_voxels(image, *beside, level)
+        inputs = without_hot_voxels(image, left, right, level)
         if channels.background is not None:
             above = scaling.sign * (light()[-1:] - at_steps(tissue.level[-1:]))
             inputs -= (jnp.maximum(above, 0) * at_steps(share[-1:]))[0]

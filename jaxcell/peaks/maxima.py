@@ -61,7 +61,7 @@ def window_maximum(image: Array, radii: tuple[int, ...]) -> Array:
             return lax.dynamic_update_slice_in_dim(runs, jnp.maximum(first, next_), 0, axis), None
 
         padded = jnp.pad(image, widths, constant_values=-jnp.inf)
-        return lax.slice_in_dim(lax.scan(widen, padded, np.array(shifts))[0], 0, length, axis=axis)
+        return lax.slice_in_dim(lax.scan(widen, padded, jnp.array(shifts))[0], 0, length, axis=axis)
 
     for axis, radius in enumerate(radii):
         image = along(image, axis, radius) if radius else image

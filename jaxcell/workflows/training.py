@@ -103,7 +103,11 @@ def train(
         log.info("The _labels images are passed over; --masks learns outlines from them")
     opening = RunRecord.temporary()
     if output is not None:
-        identity = {"recipe": recipe.identity, "dark": dark, "input": checksum(dataset)}
+        identity: dict[str, Any] = {
+            "recipe": recipe.identity,
+            "dark": dark,
+            "input": checksum(dataset),
+        }
         identity["background_channel"] = choice.channels.background
         opening = RunRecord.open(record_folder(Path(output).resolve()), identity)
     with opening as record:
