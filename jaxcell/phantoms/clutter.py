@@ -71,7 +71,19 @@ def processes(canvas: Canvas, cells: np.ndarray, is_stained: bool) -> np.ndarray
         mesh += canvas.splat(grains, rng.exponential(0.7, len(grains)), canvas.between(0.08, 0.15))
     mesh *= np.exp(canvas.between(0.1, 0.5) * canvas.field(canvas.between(0.4, 1)))
     thick, thin = canvas.between(0.4, 1), canvas.between(0.15, 0.7) + 0.25 * is_stained
-    return np.maximum(thick * np.tanh(1.5 * own), thin * np.tanh(mesh))
+    mesh = np.tanh(mesh)
+    if is_stained and canvas.chance(0.65):
+        share = canvas.between(0.5, 1)
+        mesh = np.maximum(share * _felt(canvas), (1.3 - share) * mesh)
+    return np.maximum(thick * np.tanh(1.5 * own), thin * mesh)
+
+
+def _felt(canvas: Canvas) -> np.ndarray:
+    """Processes too many and fine to follow: a net of ridges, with knots, from 0 to 1."""
+    scale = canvas.log_between(0.2, 0.55)
+    ridges = np.exp(-((canvas.field(2 * scale) / canvas.between(0.35, 0.8)) ** 2))
+    felt = canvas.between(0, 2) * ridges + canvas.field(scale) + 0.4 * canvas.field(3 * scale)
+    return special.expit(canvas.between(1, 2) * (felt - canvas.between(0.5, 1.5)))
 
 
 def puncta(canvas: Canvas) -> np.ndarray:

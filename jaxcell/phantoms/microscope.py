@@ -20,6 +20,22 @@ def through_optics(canvas: Canvas, signal: np.ndarray) -> np.ndarray:
     return image
 
 
+def smeared_along_z(canvas: Canvas, signal: np.ndarray) -> np.ndarray:
+    """A long focus, as under a lens of low aperture. A skewed stage or sheet tilts it."""
+    sigma = canvas.between(0.4, 1.1) * canvas.cell[0]
+    tilt = canvas.rng.normal(0, 0.15, 2) * canvas.cell[1:] / canvas.cell[0]
+    offsets = np.arange(-round(2.5 * sigma), round(2.5 * sigma) + 1)
+    weights = np.exp(-0.5 * (offsets / sigma) ** 2)
+    tissue = np.median(signal)
+    smear = sum(
+        weight * ndimage.shift(signal - tissue, (dz, *np.rint(dz * tilt)), order=0, mode="reflect")
+        for dz, weight in zip(offsets, weights, strict=True)
+    )
+    # A cell stays as bright as it was.
+    own = weights[np.abs(offsets) <= canvas.cell[0] / 2].sum()
+    return np.maximum(tissue + smear / own, 0.3 * tissue).astype(np.float32)
+
+
 def illuminated(canvas: Canvas, image: np.ndarray) -> np.ndarray:
     """Uneven light, loss with depth, a light sheet's stripes, and a tile of another gain."""
     light = np.exp(canvas.between(0, 0.45) * canvas.field(12))

@@ -25,7 +25,13 @@ from jaxcell.phantoms.clutter import (
     puncta,
     tissue_mask,
 )
-from jaxcell.phantoms.microscope import bright_field, fluorescence, illuminated, through_optics
+from jaxcell.phantoms.microscope import (
+    bright_field,
+    fluorescence,
+    illuminated,
+    smeared_along_z,
+    through_optics,
+)
 
 EMPTY_SHARE = 0.06
 # In fluorescence, and in bright field: glia with their processes, and a marker among negatives.
@@ -37,6 +43,8 @@ FAINTEST_CELL, BRIGHTEST_NEGATIVE = 1.25, 0.42
 COUNTERSTAIN = 0.19
 # A thinner cell is drawn on finer planes, which are then averaged.
 LEAST_PLANES = 2.0
+# Only where there are so few cells in the room of one can long smears be told apart.
+FEW_CELLS, SMEARED_SHARE = 0.12, 0.3
 
 
 class Simulated(NamedTuple):
@@ -65,11 +73,13 @@ def simulate(
     dark = canvas.chance(BRIGHT_FIELD_SHARE[len(shape)]) if dark is None else dark
     is_branched = canvas.chance(BRANCHED_SHARE[dark])
     signal, centres = _sample(fine, dark, is_branched)
+    if len(shape) == 3 and len(centres) < FEW_CELLS * fine.room and canvas.chance(SMEARED_SHARE):
+        signal = smeared_along_z(fine, signal)
     image = through_optics(fine, signal).reshape(shape[0], -1, *shape[1:]).mean(axis=1)
     centres = np.clip((centres + 0.5) / finer - 0.5, 0, np.subtract(shape, 1))
     if dark:
-        palest = 0.8 if is_branched else 0.17 if len(shape) == 2 else 0.4
-        density = canvas.log_between(palest, 2.5 if is_branched else 1.8)
+        palest = 1.2 if is_branched else 0.17 if len(shape) == 2 else 0.4
+        density = canvas.log_between(palest, 5 if is_branched else 1.8)
         return Simulated(bright_field(canvas, image, density), centres, dark)
     image = fluorescence(canvas, illuminated(canvas, image), not len(centres))
     return Simulated(image, centres, dark)
