@@ -7,8 +7,8 @@ from datasets import SETS, command, f1_of, hardware, mirrored_volume, verdict
 from peers import best_seconds
 
 import jaxcell
-from jaxcell.config import BCFIND
 from jaxcell.nets import count_parameters
+from jaxcell.nets.config import BCFIND
 
 NAME, TARGET = "nuclei-lightsheet", 0.6
 

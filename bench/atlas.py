@@ -16,9 +16,9 @@ import pyarrow.csv
 import tifffile
 
 import jaxcell
+from jaxcell.atlas.reference import read_ontology
 from jaxcell.phantoms import photograph
 from jaxcell.phantoms.brains import KnownWarp
-from jaxcell.workflows.atlases import read_ontology
 
 DIVISIONS = ["Isocortex", "OLF", "HPF", "CTXsp", "STR", "PAL", "TH", "HY", "MB", "P", "MY", "CB"]
 TARGETS = {"division": 0.95, "register_s": 180, "volume_error": 0.15, "count_s": 60}

@@ -159,7 +159,8 @@ def reporting(folder, scale, args):
 
 
 def registering(folder, scale, args):
-    from jaxcell.workflows.simulated_study import ATLAS_SHAPE, simulated_atlas, write_atlas
+    from jaxcell.atlas.simulated_study import ATLAS_SHAPE, write_atlas
+    from jaxcell.phantoms.brains import simulated_atlas
 
     ids, template = simulated_atlas(ATLAS_SHAPE)
     write_atlas(folder / "atlas", ids, template)

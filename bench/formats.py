@@ -21,7 +21,7 @@ from datasets import SETS, hardware, mirrored_planes, verdict
 from PIL import Image
 
 import jaxcell
-from jaxcell.heap import keep_freed_memory
+from jaxcell.cli.heap import tune_for_blocks
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import files
@@ -122,7 +122,7 @@ def main():
     parser.add_argument("--formats", nargs="*", choices=WRITERS, default=list(WRITERS))
     args = parser.parse_args()
     print(hardware())
-    keep_freed_memory()
+    tune_for_blocks(None)
     rates(args)
     if any("JPEG" in name for name in args.formats):
         cost_of_compression(args)

@@ -17,33 +17,33 @@ import jaxcell
 
 # Where each stage's time is taken. Stages overlap, so these are seconds of threads.
 SEARCH = {
-    "levels": ["detection.frame:Frame.levels", "detection.sample:Sample.of"],
-    "guessing": ["workflows.models:looks_dark"],
+    "levels": ["models.detector:Detector.levels", "models.sample:Sample.of"],
+    "guessing": ["detection.guesses:looks_dark"],
     "reading": ["detection.scan:Scan.read"],
     "network": ["detection.scan:Scan.draw"],
     "peaks": ["detection.scan:Scan.peaks"],
-    "merging": ["workflows.detection:spooled"],
+    "merging": ["detection.pipeline:spooled"],
 }
-READING = {"reading": ["workflows.tables:read_marks"]}
+READING = {"reading": ["io.located:read_marks"]}
 DRAWING = {"figures": ["matplotlib.figure:Figure.savefig"]}
 FITTING = {
-    "fitting": ["workflows.training:fit_model"],
-    "tuning": ["workflows.training:tune_detector"],
+    "fitting": ["training.procedure:fit_model"],
+    "tuning": ["training.procedure:tune_detector"],
 }
 STAGES = {
     "detect": SEARCH,
     "suggest": SEARCH,
-    "segment": SEARCH | {"outlining": ["workflows.segmentation:_Segmentation.finish"]},
+    "segment": SEARCH | {"outlining": ["segmentation.results:Segmentation.finish"]},
     "train": FITTING,
     "crossval": FITTING,
-    "evaluate": READING | {"matching": ["metrics:Comparison.scores"]},
+    "evaluate": READING | {"matching": ["metrics.matching:Comparison.scores"]},
     "map": READING | DRAWING,
-    "register": {"shrinking": ["workflows.registration:shrunk"], "ANTs": ["alignment:align"]},
-    "count": READING | {"volumes": ["workflows.parcellations:Parcellation.voxels"]},
+    "register": {"shrinking": ["atlas.registration:shrunk"], "ANTs": ["atlas.alignment:align"]},
+    "count": READING | {"volumes": ["atlas.parcellations:Parcellation.voxels"]},
     "layers": READING | DRAWING,
-    "stereology": READING | {"boxes": ["workflows.stereology:box_of"]},
-    "cohort": DRAWING | {"networks": ["cohorts.networks:Network.small_world"]},
-    "report": READING | DRAWING | {"search": ["workflows.report_images:Shown.search_again"]},
+    "stereology": READING | {"boxes": ["commands.stereology:box_of"]},
+    "cohort": DRAWING | {"networks": ["statistics.networks:Network.small_world"]},
+    "report": READING | DRAWING | {"search": ["reporting.shown:Shown.search_again"]},
 }
 seconds, compiled = Counter(), []
 
@@ -75,15 +75,15 @@ def note_compiling(event, duration, **_):
 
 def fit(image, steps, voxel_size, diameter):
     """Training without tuning or files, which need more than JAX's own libraries."""
-    from jaxcell.detection import bundled_model
-    from jaxcell.geometry import Box
-    from jaxcell.training.fit import Means, fit_model
+    from jaxcell._core import Box
+    from jaxcell.models import bundled_model
+    from jaxcell.training.fit import FitOptions, fit_model
     from jaxcell.training.simulated import simulated_image
 
     model, config = bundled_model(image.ndim), jaxcell.TrainingConfig(steps=steps)
     images = [simulated_image(model.card, (32, 64, 64), seed) for seed in range(4)]
     held_out = {images[0].name: Box.whole(images[0].volume.shape)}
-    return fit_model(model.card, images, held_out, config, Means(), model.variables)
+    return fit_model(model.card, images, held_out, config, FitOptions(), model.variables)
 
 
 def limits():

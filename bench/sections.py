@@ -8,8 +8,8 @@ import numpy as np
 from datasets import SETS, command, hardware, verdict
 
 import jaxcell
-from jaxcell.config import SECTIONS
 from jaxcell.nets import count_parameters
+from jaxcell.nets.config import SECTIONS
 
 # The outline F-score and the count error.
 TARGETS = {"nissl-mouse": (0.92, 0.05), "nissl-rat": (0.77, 0.08)}

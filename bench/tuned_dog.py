@@ -11,7 +11,8 @@ import numpy as np
 from datasets import SETS, labelled_images
 from scipy import ndimage
 
-from jaxcell.metrics import Scores, candidate_pairs, most_pairs
+from jaxcell.metrics import Scores
+from jaxcell.metrics.matching import candidate_pairs, most_pairs
 
 SIGMAS = (0.14, 0.2, 0.28, 0.4)  # in diameters
 RATIO = 1.6

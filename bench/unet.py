@@ -11,7 +11,7 @@ from peers import best_seconds
 
 from jaxcell import TrainingConfig, nets
 from jaxcell.training.patches import Batch
-from jaxcell.training.steps import Trainer
+from jaxcell.training.trainer import Trainer
 
 
 def main():

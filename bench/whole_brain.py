@@ -85,17 +85,18 @@ def record_many_cells(scratch):
     import tensorstore
 
     from jaxcell.blockwise import Result, RunRecord
-    from jaxcell.workflows.request import Request
-    from jaxcell.workflows.searches import machine_for, prepare
+    from jaxcell.blockwise.machines import Machine
+    from jaxcell.detection.job import open_job
+    from jaxcell.detection.preparation import prepare
 
     spec = {"driver": "zarr3", "kvstore": f"file://{scratch}/many.zarr/"}
     array = tensorstore.open(spec, create=True, dtype="uint16", shape=(1000, 3500, 3500)).result()
     rng, known = np.random.default_rng(0), SETS["nuclei-lightsheet"]
     array[:20] = rng.integers(0, 9, 3500, "u2")
     sizes = {"voxel_size": known.voxel_size, "diameter": known.diameter}
-    request = Request(scratch / "many.zarr", scratch / "many.csv", dark=False, **sizes)
-    with RunRecord.open(request.folder, request.identity) as record:
-        search = prepare(request, machine_for(request, None), record)[0][""]
+    job = open_job(scratch / "many.zarr", scratch / "many.csv", dark=False, **sizes)
+    with RunRecord.open(job.output, job.identity) as record:
+        search = prepare(job, Machine.here(job.budget), record)[""]
         for block in search.plan.layout:
             box = search.frame.voxels_under(block.write)
             count = round(1.15 * MANY_CELLS * box.size / array.size)

@@ -8,7 +8,7 @@ from hypothesis import settings
 from scenes import DIAMETER, VOXEL_SIZE, write_labelled
 
 import jaxcell
-from jaxcell.detection import bundled_model
+from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
 
 # The tests spend most of their time compiling, and these halve it.

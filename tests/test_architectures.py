@@ -6,15 +6,16 @@ from scipy import special
 from test_nets import normal
 
 from jaxcell import nets
-from jaxcell.config import TrainingConfig
 from jaxcell.nets import attention, mixture
+from jaxcell.training.config import TrainingConfig
+from jaxcell.training.design import design_network
 
 MASK = np.ones((2, 2, 3, 4, 1), "f4")
 MASK[1, :, 2:] = 0
 
 
 def parameters(arch, **keys):
-    _, config = nets.design_network(TrainingConfig(arch, **keys), (1, 1, 1), 5)
+    _, config = design_network(TrainingConfig(arch, **keys), (1, 1, 1), 5)
     network = nets.build_network(config, 3)
     return jax.eval_shape(lambda: nets.init_variables(network, 0))
 

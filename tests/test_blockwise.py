@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxcell import InputError, open_image
+from jaxcell._core import Box
 from jaxcell.blockwise import Budget, Layout, Mask, Result, Results, Shard, run_blocks
 from jaxcell.blockwise.budget import memory_limit, parse_bytes
 from jaxcell.blockwise.journal import Journal
-from jaxcell.geometry import Box
 from jaxcell.io.cache import Caching, cached
 
 AXIS = st.tuples(st.integers(1, 90), st.integers(1, 9), st.integers(1, 6), st.integers(1, 40))
@@ -157,7 +157,7 @@ def test_planes_are_decoded_once_through_memory_or_scratch(tmp_path, room, on_di
     assert (caching.on_disk, counts.max()) == (on_disk, 1)
     assert caching.size < counts.size * 2
     assert not list(tmp_path.iterdir())
-    with pytest.raises(InputError, match=r"needs .*MB, but .* has 1MB free.*--scratch"):
+    with pytest.raises(InputError, match=r"needs .*MB, but .* has 1MB free.*`scratch`"):
         replace(budget, free_disk=10**6).caching(volume, layout.window, 0, 10**6)
 
 

@@ -9,11 +9,12 @@ from conftest import QUICK_TUNING
 from scenes import camera, discs, errors, lattice, three_channels
 
 import jaxcell
+from jaxcell._core import Box
 from jaxcell.blockwise import Budget
 from jaxcell.cli import main
-from jaxcell.detection import bundled_model, find_cells
-from jaxcell.geometry import Box
+from jaxcell.detection.search import search_volume
 from jaxcell.io.cache import Caching, cached
+from jaxcell.models import CellSettings, bundled_model
 
 OPTIONS = {"voxel_size": 1, "diameter": 14}
 
@@ -110,7 +111,7 @@ def test_blocks_never_change_the_answer_in_several_channels():
     )
     volume = jaxcell.open_image(stack, 1, "czyx", "0,1", background_channel=2)
     whole, cut = (
-        find_cells(volume, bundled_model(3), 9, max_steps=most, budget=Budget.of())
+        search_volume(volume, bundled_model(3), CellSettings(9), max_bins=most, budget=Budget.of())
         for most in (10**9, 1)
     )
     assert whole.record["blocks"] == 1 < cut.record["blocks"] and len(whole) > 20

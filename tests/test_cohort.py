@@ -14,9 +14,9 @@ from statsmodels.stats.oneway import anova_oneway
 import jaxcell
 from jaxcell import InputError
 from jaxcell.cli import main
-from jaxcell.cohorts.correlations import correlation_matrix
-from jaxcell.cohorts.networks import Network
-from jaxcell.cohorts.pls import partial_least_squares
+from jaxcell.statistics.correlations import correlation_matrix
+from jaxcell.statistics.networks import Network
+from jaxcell.statistics.pls import partial_least_squares
 
 REGIONS = ["Dp", "DP", "SUM", "CA1, left", "=A$1$", "NA"]
 GROUPS = np.repeat(["ctrl", "Home cage", "a/b"], 8)

@@ -7,14 +7,20 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import jaxcell
-from jaxcell.config import Normalisation
-from jaxcell.contrast import INPUT_GAIN, REACH, Pooling, measure_tissue, network_inputs, spread
-from jaxcell.detection.frame import place
-from jaxcell.detection.labelled import LabelledImage
-from jaxcell.detection.sight import Scaling, Sight, read_around
-from jaxcell.detection.steps import draw_maps
-from jaxcell.geometry import Box
+from jaxcell._core import Box
+from jaxcell.models import CellSettings, Detector, Frame, Normalisation
+from jaxcell.models.contrast import (
+    INPUT_GAIN,
+    REACH,
+    Pooling,
+    measure_tissue,
+    network_inputs,
+    spread,
+)
+from jaxcell.models.inputs import MapConfig, read_around
+from jaxcell.models.maps import draw_maps
 from jaxcell.training.examples import _contrast
+from jaxcell.training.labelled import LabelledImage
 
 poolings = st.builds(Pooling, st.tuples(*[st.integers(1, 9)] * 2), st.just((1, 1)))
 
@@ -30,7 +36,7 @@ def test_the_level_is_scipys_running_median_of_the_pools(pooling, seed):
 
 
 @given(poolings, st.tuples(*[st.integers(0, 50)] * 2), st.tuples(*[st.integers(1, 30)] * 2))
-def test_a_slope_is_its_own_level_in_any_box(pooling, start, shape):
+def test_a_slope_is_owns_folder_level_in_any_box(pooling, start, shape):
     box = Box.of(start, np.add(start, shape))
     y, x = np.mgrid[pooling.around(box).slices].astype(np.float32)
     level = spread(measure_tissue(3 * y - x, pooling).level, pooling)
@@ -56,17 +62,20 @@ def test_training_sees_what_detection_sees(ndim, dark):
     shape = (6, 84, 90)[-ndim:]
     voxels = np.random.default_rng(0).gamma(9, 40, (*shape, 3)).astype("u2")
     volume = jaxcell.open_image(voxels, 1, "zyxs"[-ndim - 1 :], colour=True)
-    frame = place(volume, None, 20 if ndim == 3 else 45)
+    frame = Frame.for_cells(volume, None, 20 if ndim == 3 else 45)
     image, grid, box = (
         LabelledImage.of("a", frame, np.empty((0, ndim)), dark),
         frame.grid,
-        frame.steps,
+        frame.bins,
     )
     assert set(grid.binning) == {3}
-    scaling, box = Scaling.of(image.levels, dark, None), Box.whole(box)
-    sight = Sight(box.shape, grid, volume.channels, Echo(), inputs=3)
+    scaling, box = (
+        Detector.of(volume, None, CellSettings(grid.diameter, dark)).scaling(image.levels),
+        Box.whole(box),
+    )
+    sight = MapConfig(box.shape, grid, volume.channels, Echo(), inputs=3)
     given = read_around(volume, grid, box), Pooling.of(grid).phase(box), np.array(box.shape)
-    seen = draw_maps(*given, scaling, None, sight=sight).centres
+    seen = draw_maps(*given, scaling, None, config=sight).centres
     contrast = _contrast(image, Box.whole(shape), Normalisation())
     taught = network_inputs(contrast, volume.channels, scaling.sign, 3)[(np.s_[1::3],) * ndim]
     # Training measures the tissue on overlapping bins, which is the same but for its noise.
@@ -79,7 +88,7 @@ def test_training_sees_what_detection_sees(ndim, dark):
 def test_the_cameras_offset_is_found_where_it_matters(ndim, photons, offset):
     rng = np.random.default_rng(0)
     image = (offset + rng.poisson(photons, (20, 200, 200)[-ndim:])).astype("u2")
-    black = place(jaxcell.open_image(np.pad(image, 8), 1), None, 14).camera().black
+    black = Frame.for_cells(jaxcell.open_image(np.pad(image, 8), 1), None, 14).sample.camera().black
     assert abs(black - offset) <= 0.04 * photons
 
 

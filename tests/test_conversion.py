@@ -10,7 +10,7 @@ from scenes import scene
 
 import jaxcell
 from jaxcell import InputError
-from jaxcell.geometry import Box
+from jaxcell._core import Box
 from jaxcell.io import images, ome_zarr
 
 
@@ -84,8 +84,8 @@ def test_a_failed_conversion_continues_and_no_image_is_replaced(tmp_path, monkey
 
 
 def test_no_voxel_size_and_too_little_memory_are_refused(tmp_path):
-    with pytest.raises(InputError, match="--voxel-size"):
+    with pytest.raises(InputError, match="`voxel_size`"):
         jaxcell.convert(np.ones((9, 9)), tmp_path / "a.ome.zarr")
-    with pytest.raises(InputError, match=r"Give --memory 25\d"):
+    with pytest.raises(InputError, match=r"Give `memory` 25\d"):
         jaxcell.convert(np.ones((9, 9)), tmp_path / "a.ome.zarr", voxel_size=1, memory="100MB")
     assert not list(tmp_path.iterdir())

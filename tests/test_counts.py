@@ -142,7 +142,7 @@ def test_every_cell_is_in_one_row(seed, ndim, zoom):
 
 def test_labels_take_their_files_voxel_size_and_must_fit_the_image(labels):
     cells = recorded([[7, 11, 3.4], [7, 11, 3.6]], (8, 12, 20), (50, 25, 10))
-    with pytest.raises(InputError, match="--regions-voxel-size"):
+    with pytest.raises(InputError, match="`regions_voxel_size`"):
         count(cells, voxel_size=None)
     with pytest.raises(InputError, match="spans"):
         count(cells, voxel_size=None, regions_voxel_size=(100, 50, 40))

@@ -14,7 +14,7 @@ from jaxcell.cli import main
 from jaxcell.io.groups import read_groups
 from jaxcell.phantoms import make_phantom
 from jaxcell.training.folds import make_folds
-from jaxcell.workflows.training import Training
+from jaxcell.training.procedure import Training
 
 RECIPE = {"voxel_size": 0.7, "diameter": DIAMETER, "width": 2, "steps": 60, "tuning_steps": 1}
 CONFIG = TrainingConfig(patch=(32, 32), **RECIPE)

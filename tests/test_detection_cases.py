@@ -15,8 +15,9 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 import jaxcell
-from jaxcell.detection import find_cells
-from jaxcell.detection.steps import list_peaks
+from jaxcell.detection.scan import compiled_peaks
+from jaxcell.detection.search import search_volume
+from jaxcell.models import CellSettings
 from jaxcell.phantoms import make_phantom, scatter_cells
 
 SHAPE = {2: (320, 384), 3: (48, 128, 144)}
@@ -91,9 +92,11 @@ def test_a_model_trained_on_a_crop_finds_its_cells_in_the_whole(model, ndim, lab
         assert jaxcell.evaluate(others, interior(some, 3), 0.5, voxel_size=1).fn == 0
 
 
-def in_blocks(image, model, max_steps):
+def in_blocks(image, model, max_bins):
     volume = jaxcell.open_image(image, VOXEL_SIZE[image.ndim])
-    return find_cells(volume, None if model == "none" else model, DIAMETER, max_steps=max_steps)
+    return search_volume(
+        volume, None if model == "none" else model, CellSettings(DIAMETER), max_bins=max_bins
+    )
 
 
 def test_blocks_never_change_the_answer(model, ndim):
@@ -200,7 +203,7 @@ def test_gain_offset_and_polarity_do_not_matter(model, ndim):
 
 
 def test_the_volume_is_never_read_whole(models, monkeypatch):
-    monkeypatch.setattr("jaxcell.detection.plan.MAX_ACCELERATOR_STEPS", {2: 640**2})
+    monkeypatch.setattr("jaxcell.blockwise.plan.MAX_ACCELERATOR_BINS", {2: 640**2})
     image, largest = scene((1500, 1500), []), []
     plane = jaxcell.open_image(np.tile(image, (2, 2)), VOXEL_SIZE[2])
 
@@ -208,7 +211,7 @@ def test_the_volume_is_never_read_whole(models, monkeypatch):
         largest.append(math.prod(box.shape))
         return plane.read(box)
 
-    find_cells(replace(plane, read=read), models[2])
+    search_volume(replace(plane, read=read), models[2])
     assert max(largest) < math.prod(plane.shape) / 10
 
 
@@ -218,9 +221,9 @@ def test_a_folder_of_mixed_shapes_shares_compilations_and_keeps_its_cells(tmp_pa
         shape = rng.integers([9, 30, 30][-ndim:], [30, 150, 150][-ndim:])
         images[str(i)] = make_phantom(tuple(shape), size, DIAMETER, 8, seed=i)[0]
         jaxcell.write_labelled(tmp_path / f"{i}.tif", images[str(i)], size, np.empty((0, ndim)))
-    before = list_peaks._cache_size()
+    before = compiled_peaks._cache_size()
     found = jaxcell.detect(tmp_path, diameter=DIAMETER, dark=False)
-    assert list(found) == sorted(images) and list_peaks._cache_size() - before <= 3
+    assert list(found) == sorted(images) and compiled_peaks._cache_size() - before <= 3
     for name in "0", "7":
         assert farthest(found[name].positions, detect(images[name], None).positions) < 0.01
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from jaxcell.filters import box_filter, differences
+from jaxcell.models.filters import box_filter, differences
 
 SIZES = st.tuples(st.integers(1, 14), st.integers(1, 14))
 

@@ -15,7 +15,7 @@ import tifffile
 
 import jaxcell
 from jaxcell import InputError, open_image
-from jaxcell.geometry import Box
+from jaxcell._core import Box
 from jaxcell.io import images
 
 ARRAY = np.random.default_rng(0).integers(0, 60_000, (19, 70, 84)).astype("u2")
@@ -66,7 +66,7 @@ def test_a_coarser_level_lies_where_its_voxels_came_from(tmp_path, kind):
     assert volume.voxel_size == pytest.approx((2, 1.5, 1))
     # Half way between the first two fine voxels.
     assert np.multiply(volume.origin, volume.voxel_size) == pytest.approx((0, 0.375, 0.25))
-    with pytest.raises(InputError, match=r"2 levels.*--level"):
+    with pytest.raises(InputError, match=r"2 levels.*`level`"):
         open_image(path, level=2)
 
 

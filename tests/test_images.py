@@ -7,7 +7,7 @@ import tensorstore
 import tifffile
 
 from jaxcell import InputError, open_image
-from jaxcell.geometry import Box
+from jaxcell._core import Box
 from jaxcell.io.views import resampled
 
 GREY = {"photometric": "minisblack"}
@@ -77,7 +77,7 @@ def test_imagej_channels_and_calibration(tmp_path):
     assert open_image(path, channel=0).voxel_size == (3, 0.25, 0.5)
     assert open_image(path, "1,2,3", channel=0).voxel_size == (1, 2, 3)
     for channel in None, 2, -1:
-        with pytest.raises(InputError, match=r"2 channels.*--channel"):
+        with pytest.raises(InputError, match=r"2 channels.*`channel`"):
             open_image(path, channel=channel)
 
 
@@ -96,7 +96,7 @@ def test_a_printers_dpi_is_no_voxel_size(tmp_path):
 def test_time_points_are_not_taken_for_planes(tmp_path):
     stack = voxels(5, 9, 8)
     tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "TYX"})
-    with pytest.raises(InputError, match=r"5 time points.*--axes zyx"):
+    with pytest.raises(InputError, match=r"5 time points.*`axes` zyx"):
         open_image(tmp_path / "a.tif")
     assert_holds(open_image(tmp_path / "a.tif", axes="ZYX"), stack)
 
@@ -121,7 +121,7 @@ def test_array_axes_come_from_the_option_and_never_from_lengths():
     assert_holds(open_image(array, axes="xyz"), array.T)
     assert_holds(open_image(array, axes="yxc", channel=1), array[..., 1])
     for axes in "yx", "zzx", "abc":
-        with pytest.raises(InputError, match="--axes"):
+        with pytest.raises(InputError, match="`axes`"):
             open_image(array, axes=axes)
     with pytest.raises(InputError, match="4 dimensions"):
         open_image(array[None])

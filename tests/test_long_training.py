@@ -15,7 +15,7 @@ from test_training import labelled_image, same_weights
 
 import jaxcell
 from jaxcell import InputError, TrainingConfig
-from jaxcell.geometry import Box
+from jaxcell._core import Box
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached_together
 from jaxcell.phantoms import make_phantom

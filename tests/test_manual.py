@@ -10,8 +10,9 @@ import tifffile
 from manual import ROOT, examples, run_page
 
 import jaxcell
+from jaxcell.atlas.simulated_study import ATLAS_SHAPE, write_atlas
 from jaxcell.phantoms import make_phantom
-from jaxcell.workflows.simulated_study import ATLAS_SHAPE, simulated_atlas, write_atlas
+from jaxcell.phantoms.brains import simulated_atlas
 
 SIZE, SHAPE = (2, 0.65, 0.65), (32, 112, 112)
 BRAIN, TRUTH = make_phantom(SHAPE, SIZE, 12, 60)

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy import ndimage, special, stats
 from skimage import color, measure, morphology
 
-from jaxcell.geometry import Box, Grid
-from jaxcell.morphology.centres import ball, component_centres
-from jaxcell.morphology.descriptors import describe
-from jaxcell.morphology.growth import grow
-from jaxcell.morphology.labels import enlarged, in_one_piece, paint_runs, polygons, runs_of
+from jaxcell._core import Box, Grid
 from jaxcell.peaks import window_maximum
+from jaxcell.peaks.components import ball, component_centres
+from jaxcell.segmentation.descriptors import describe
+from jaxcell.segmentation.growth import grow
+from jaxcell.segmentation.voxels import enlarged, in_one_piece, paint_runs, polygons, runs_of
 from jaxcell.training.targets import draw_disks
 
 SEEDS = st.integers(0, 10_000)

@@ -6,7 +6,7 @@ from jax import lax
 from scipy import signal
 
 from jaxcell import nets
-from jaxcell.geometry import Box
+from jaxcell._core import Box
 from jaxcell.nets import convolution
 from jaxcell.nets.layers import convolve_padded, convolve_transposed
 
@@ -105,5 +105,5 @@ def test_streaming_planes_changes_nothing(monkeypatch, network):
     image = normal(44, 16, 20)
     at_once = predictor(network)(image)
     monkeypatch.setattr(convolution, "STREAMED_ABOVE", 0)
-    monkeypatch.setattr(nets.flows, "STREAMED_ABOVE", 0)
+    monkeypatch.setattr(nets.streaming, "STREAMED_ABOVE", 0)
     np.testing.assert_allclose(predictor(network)(image), at_once, atol=1e-5)

@@ -26,7 +26,7 @@ def test_an_option_overrides_the_polarity(caplog):
 
 
 def test_an_empty_image_has_no_size_to_guess(ndim):
-    with pytest.raises(jaxcell.InputError, match="--diameter"):
+    with pytest.raises(jaxcell.InputError, match="`diameter`"):
         jaxcell.detect(scene(SHAPE[ndim], []), voxel_size=VOXEL_SIZE[ndim])
 
 

@@ -6,17 +6,14 @@ from scenes import DIAMETER, VOXEL_SIZE, detect, write_labelled
 
 import jaxcell
 from jaxcell import InputError, Scores
-from jaxcell.detection import bundled_model
-from jaxcell.geometry import Box
+from jaxcell._core import Box, Cells
+from jaxcell._core.regions import Regions
+from jaxcell.io import Reading
 from jaxcell.io.folders import labelled_images_in
+from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
-from jaxcell.points import Cells
-from jaxcell.regions import Regions
-from jaxcell.suggestions import choose_crops
-from jaxcell.workflows.channel_choice import ChannelChoice
-from jaxcell.workflows.datasets import open_labelled
-
-ANY = ChannelChoice.of(None, None)
+from jaxcell.training.dataset import open_labelled
+from jaxcell.training.suggestions import choose_crops
 
 BOXES = [Box((20, 40), (120, 160)), Box((100, 120), (200, 220)), Box((300, 280), (400, 400))]
 
@@ -72,7 +69,7 @@ def test_regions_follow_a_turned_and_resampled_image(tmp_path, kind):
     image, centres = make_phantom(shape, size, DIAMETER, 300)
     write_labelled(tmp_path / "data/a", image, centres)
     write_regions(tmp_path / "data/a", kind, shape, [box])
-    (labelled,) = open_labelled(labelled_images_in(tmp_path / "data"), size, None, ANY, None)
+    (labelled,) = open_labelled(labelled_images_in(tmp_path / "data"), Reading.of(size))
     (part,) = labelled.for_model(bundled_model(3).card)
     assert part.grid.voxel_size[0] == 4 != part.grid.voxel_size[1] != 1.2
     assert len(part.points) == pytest.approx(box.contains(centres).sum(), abs=1)
@@ -105,9 +102,7 @@ def test_suggested_crops_are_ready_to_train_on_and_never_repeat(tmp_path, ndim):
     first = jaxcell.suggest(image, tmp_path / "crops", **options)
     second = jaxcell.suggest(image, tmp_path / "crops", **options)
     assert len({*first, *second}) == 4
-    for crop in open_labelled(
-        labelled_images_in(tmp_path / "crops"), None, None, ANY, None, checked=True
-    ):
+    for crop in open_labelled(labelled_images_in(tmp_path / "crops"), Reading(), checked=True):
         box = Box.of(*np.array([span[1:].split("-") for span in crop.name.split("_")[1:]], int).T)
         assert crop.volume.voxel_size == VOXEL_SIZE[ndim]
         assert np.array_equal(crop.volume.read(Box.whole(box.shape)), image[box.slices])

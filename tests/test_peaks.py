@@ -11,7 +11,7 @@ from skimage.measure import block_reduce
 
 import jaxcell
 from jaxcell import peaks
-from jaxcell.geometry import Grid
+from jaxcell._core import Grid
 from jaxcell.peaks import scale_space
 from jaxcell.phantoms import scatter_cells
 

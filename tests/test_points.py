@@ -75,7 +75,7 @@ def test_markers_count_from_where_their_writer_does(tmp_path, text):
 
 def test_markers_of_unknown_origin_need_the_option(tmp_path):
     text = "101,21.5,4\n102.25,22,5\n"
-    with pytest.raises(InputError, match="--marker-origin"):
+    with pytest.raises(InputError, match="`marker_origin`"):
         read(tmp_path, text, "a.marker")
     assert read(tmp_path, text, "a.marker", marker_origin=1) == POINTS
     assert read(tmp_path, text, "a.marker", marker_origin=0) == np.add(POINTS, 1).tolist()

@@ -8,10 +8,10 @@ import pytest
 from scenes import camera, discs, errors, lattice
 
 import jaxcell
+from jaxcell._core import Box
 from jaxcell.cli import main
-from jaxcell.detection.frame import place
-from jaxcell.detection.labelled import LabelledImage
-from jaxcell.geometry import Box
+from jaxcell.models import Frame
+from jaxcell.training.labelled import LabelledImage
 from jaxcell.training.split import hold_out
 
 OPTIONS = {"voxel_size": 1, "diameter": 14, "model": "none"}
@@ -85,7 +85,7 @@ def test_filter_replaces_neither_its_input_nor_marked_points(table, tmp_path):
     assert marks.read_text() == "y,x\n1,2\n"
 
 
-def test_tuning_the_bundled_model_gives_one_for_these_cells(tmp_path, capsys):
+def test_tuning_the_bundled_model_gives_onefor_these_cells(tmp_path, capsys):
     (data := tmp_path / "data").mkdir()
     jaxcell.write_labelled(data / "a.tif", 5000 - IMAGE, (1, 1), CENTRES)
     words = ["tune", "bundled", str(data), "--diameter", "14", "--trials", "3"]
@@ -111,7 +111,10 @@ def test_unchanged_suggestions_are_refused_until_they_are_checked(tmp_path, capl
 
 
 def test_validation_takes_whole_images_both_sparse_and_dense():
-    frame, counts = place(jaxcell.open_image(IMAGE, 1), None, 14), [0, 2, 3, 5, 20, 30, 55, 60]
+    frame, counts = (
+        Frame.for_cells(jaxcell.open_image(IMAGE, 1), None, 14),
+        [0, 2, 3, 5, 20, 30, 55, 60],
+    )
     images = [LabelledImage.of(str(n), frame, CENTRES[:n], False) for n in counts]
     held_out = hold_out(images, 0.15, seed=0)
     assert set(held_out.values()) == {Box.whole(IMAGE.shape)}

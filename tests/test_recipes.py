@@ -15,9 +15,9 @@ from scenes import DIAMETER, VOXEL_SIZE, detect, farthest
 
 import jaxcell
 from jaxcell import InputError, TrainingConfig
+from jaxcell._core.settings import read_config
 from jaxcell.cli import main
-from jaxcell.detection.search import find_cells
-from jaxcell.io.configs import read_config
+from jaxcell.detection.search import search_volume
 from jaxcell.phantoms import make_phantom
 from jaxcell.training.augment import vary_as_published
 from jaxcell.training.optimisers import optimiser_for
@@ -31,7 +31,7 @@ def check_model(model, shape=(260, 310)):
     """It finds the cells, and the same ones in blocks."""
     image, centres = make_phantom(shape, VOXEL_SIZE[2], DIAMETER, np.prod(shape) // 670, seed=9)
     volume = jaxcell.open_image(image, VOXEL_SIZE[2])
-    whole, cut = find_cells(volume, model), find_cells(volume, model, max_steps=150**2)
+    whole, cut = search_volume(volume, model), search_volume(volume, model, max_bins=150**2)
     assert jaxcell.evaluate(whole, centres, 5).f1 > 0.85
     assert cut.record["blocks"] > 2 and len(cut) == len(whole)
     assert farthest(cut.positions, whole.positions) < 0.01

@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 
 import jaxcell
 from jaxcell import InputError
-from jaxcell.anatomy.orientation import reoriented, reoriented_points, rotations
-from jaxcell.anatomy.warps import Warp, centres
+from jaxcell._core import Box
+from jaxcell.atlas.orientation import reoriented, reoriented_points, rotations
+from jaxcell.atlas.reference import Atlas
+from jaxcell.atlas.simulated_study import ATLAS_SHAPE, ATLAS_STEP, write_atlas
+from jaxcell.atlas.warps import Warp, centres
 from jaxcell.blockwise import Budget
 from jaxcell.blockwise.shrinking import shrunk
-from jaxcell.geometry import Box
 from jaxcell.io import Volume
 from jaxcell.phantoms import photograph
 from jaxcell.phantoms.brains import KnownWarp, simulated_atlas
-from jaxcell.workflows.atlases import Atlas
-from jaxcell.workflows.simulated_study import ATLAS_SHAPE, ATLAS_STEP, write_atlas
 
 IDS, TEMPLATE = simulated_atlas(ATLAS_SHAPE)
 EXTENT = np.multiply(ATLAS_SHAPE, ATLAS_STEP)
@@ -93,7 +93,7 @@ def test_half_a_brain_is_fitted_to_half_the_atlas(atlas):
 
 
 def test_a_wrong_orientation_is_named(atlas, brain, caplog, monkeypatch):
-    monkeypatch.setattr("jaxcell.alignment.align", lambda *_: sys.exit())
+    monkeypatch.setattr("jaxcell.atlas.alignment.align", lambda *_: sys.exit())
     with caplog.at_level(logging.WARNING), pytest.raises(SystemExit):
         jaxcell.register(brain, atlas=atlas, orientation="ras", voxel_size=SIZE)
     assert "looks more like lps" in caplog.text
@@ -141,7 +141,7 @@ def test_brainregs_result_stands_in(atlas, planted, tmp_path, with_atlas):
     np.testing.assert_allclose(each["from_right_um"], WARP(planted)[:, 2], atol=1)
     assert np.mean((each["hemisphere"] == "right") == (WARP(planted)[:, 2] < 440)) > 0.97
     cells = jaxcell.Cells(np.zeros((1, 3)), *np.ones((3, 1)), SIZE, {"shape": (55, 104, 40)})
-    with pytest.raises(InputError, match="--orientation"):
+    with pytest.raises(InputError, match="`orientation`"):
         jaxcell.count(cells, registration=folder, orientation="psl")
 
 
@@ -159,7 +159,7 @@ def test_allens_nrrd_files_need_no_options(tmp_path):
     ids[0, 1, 2] = 5
     header = {"space": "left-posterior-superior", "space directions": np.diag([400, 400, 600.0])}
     nrrd.write(str(tmp_path / "a.nrrd"), ids, header)
-    with pytest.raises(InputError, match="--atlas-voxel-size"):
+    with pytest.raises(InputError, match="`atlas_voxel_size`"):
         Atlas.open(tmp_path / "a.nrrd")
     header["space directions"] = np.diag([400, 400, 300.0])
     nrrd.write(str(tmp_path / "a.nrrd"), ids.repeat(2, axis=2), header)

@@ -126,7 +126,7 @@ def test_a_folder_with_an_empty_image(tmp_path):
         in jaxcell.report(tmp_path / "cells/b.csv", tmp_path / "r.html").read_text()
     )
     (tmp_path / "images").rename(tmp_path / "moved")
-    with pytest.raises(jaxcell.InputError, match="--image"):
+    with pytest.raises(jaxcell.InputError, match="`image`"):
         jaxcell.report(tmp_path / "cells", tmp_path / "r.html")
     jaxcell.report(tmp_path / "cells", tmp_path / "r.html", image=tmp_path / "moved")
     (tmp_path / "r.html").write_text("my own page")

@@ -43,7 +43,7 @@ def test_folders_are_pooled_and_must_pair_up(tmp_path):
         (tmp_path / f"{name}.csv").write_text("y,x\n" + rows)
     folders = tmp_path / "found", tmp_path / "true"
     assert jaxcell.evaluate(*folders, 2, voxel_size=1) == Scores(1, 0, 2)
-    with pytest.raises(InputError, match="--voxel-size"):
+    with pytest.raises(InputError, match="`voxel_size`"):
         jaxcell.evaluate(*folders, 2)
     (tmp_path / "found/b.csv").unlink()
     with pytest.raises(InputError, match=r"b is in .*true but not in .*found"):
@@ -52,7 +52,7 @@ def test_folders_are_pooled_and_must_pair_up(tmp_path):
 
 def test_a_distance_in_the_wrong_unit_is_refused_quickly():
     points = np.random.default_rng(0).uniform(0, 100, (50_000, 3))
-    with pytest.raises(InputError, match="--max-distance"):
+    with pytest.raises(InputError, match="`max_distance`"):
         jaxcell.evaluate(points, points, 5000, voxel_size=1)
 
 

@@ -12,12 +12,12 @@ from test_recipes import CONFIGS, OPTIONS, SMALL, check_model
 
 import jaxcell
 from jaxcell import InputError, TrainingConfig
-from jaxcell.detection import plan
-from jaxcell.io.configs import read_config
+from jaxcell._core.settings import read_config
+from jaxcell.blockwise import plan
 from jaxcell.nets.sections import SECTION_NETWORKS, MultiscaleFCRN
 from jaxcell.phantoms import make_phantom
 from jaxcell.training.patches import Batch
-from jaxcell.training.steps import Trainer
+from jaxcell.training.trainer import Trainer
 
 
 def random_variables(module, images, draw=normal):
@@ -86,8 +86,8 @@ def test_other_centres_are_found_once_whatever_the_blocks(monkeypatch, centres):
     image, truth = make_phantom((500, 560), VOXEL_SIZE[2], DIAMETER, 200, seed=3)
     whole = detect(image, None, centres=centres, dark=False)
     assert jaxcell.evaluate(whole, truth, 4).f1 > 0.9 and whole.record["centres"] == centres
-    monkeypatch.setattr(plan, "MAX_CPU_2D_STEPS", 200**2)
-    monkeypatch.setitem(plan.MAX_ACCELERATOR_STEPS, 2, 200**2)
+    monkeypatch.setattr(plan, "MAX_CPU_2D_BINS", 200**2)
+    monkeypatch.setitem(plan.MAX_ACCELERATOR_BINS, 2, 200**2)
     cut = detect(image, None, centres=centres, dark=False)
     assert cut.record["blocks"] > 3 and len(cut) == len(whole)
     assert farthest(cut.positions, whole.positions) < 0.01

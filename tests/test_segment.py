@@ -11,14 +11,13 @@ from skimage import measure
 
 import jaxcell
 from jaxcell import InputError, Scores, TrainingConfig
+from jaxcell._core import Box
 from jaxcell.blockwise import RunRecord
 from jaxcell.cli import main
-from jaxcell.geometry import Box
 from jaxcell.io.formats import open_source
-from jaxcell.outlining import job
-from jaxcell.outlining.blocks import OutlineStep
-from jaxcell.phantoms import photograph
-from jaxcell.phantoms.plain import scatter_cells
+from jaxcell.phantoms import photograph, scatter_cells
+from jaxcell.segmentation import outlining as job
+from jaxcell.segmentation.outliner import BlockOutliner
 
 OPTIONS = {"voxel_size": 0.7, "diameter": DIAMETER, "dark": True}
 
@@ -104,10 +103,10 @@ def test_a_slide_gives_a_table_labels_and_outlines_that_agree(tmp_path, capsys):
 def test_no_outline_is_cut_or_doubled_at_a_seam(monkeypatch, shape, size, model):
     image, _, masks = section(shape, 330, size)
     options = {"voxel_size": size, "diameter": DIAMETER, "dark": False, "model": model}
-    whole, blocks, compute = jaxcell.segment(image, **options), [], OutlineStep.compute
+    whole, blocks, compute = jaxcell.segment(image, **options), [], BlockOutliner.compute
     assert np.sum((whole.labels > 0) != (masks > 0)) < 0.25 * np.sum(masks > 0)
-    monkeypatch.setitem(job.MAX_STEPS, len(shape), 1)
-    monkeypatch.setattr(OutlineStep, "compute", lambda *a: blocks.append(1) or compute(*a))
+    monkeypatch.setitem(job.MAX_BINS, len(shape), 1)
+    monkeypatch.setattr(BlockOutliner, "compute", lambda *a: blocks.append(1) or compute(*a))
     cut = jaxcell.segment(image, **options)
     assert len(blocks) > 2
     assert_alike(cut, cut.labels, whole)
@@ -160,7 +159,7 @@ def test_a_stopped_run_outlines_only_what_is_left(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         add(record, part, result)
 
-    monkeypatch.setitem(job.MAX_STEPS, 2, 1)
+    monkeypatch.setitem(job.MAX_BINS, 2, 1)
     monkeypatch.setattr(RunRecord, "add", failing)
     options |= {"output": tmp_path / "n.parquet", "labels": tmp_path / "l.ome.zarr"}
     with pytest.raises(KeyboardInterrupt):

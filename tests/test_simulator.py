@@ -3,11 +3,12 @@ import pytest
 from scipy import ndimage
 
 import jaxcell
-from jaxcell.config import NetworkConfig, PretrainingConfig
-from jaxcell.detection.model import BUNDLED
-from jaxcell.io.configs import read_config
+from jaxcell._core.settings import read_config
+from jaxcell.models.choice import BUNDLED
+from jaxcell.nets import NetworkConfig
 from jaxcell.phantoms import simulate
 from jaxcell.phantoms.canvas import Canvas
+from jaxcell.training.config import PretrainingConfig
 
 GEOMETRIES = [((128, 150), (0.7, 0.7)), ((14, 60, 50), (4, 1.2, 1.2)), ((50, 16, 44), (1, 3, 1.5))]
 
@@ -71,5 +72,5 @@ def test_the_bundled_models_are_those_of_their_configs(name, request):
 
 
 def test_a_recipe_with_real_images_asks_where_they_are(request, tmp_path):
-    with pytest.raises(jaxcell.InputError, match="--data"):
+    with pytest.raises(jaxcell.InputError, match="`data`"):
         jaxcell.pretrain(request.config.rootpath / "configs/bundled-2d.toml", tmp_path / "model")

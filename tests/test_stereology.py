@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import jaxcell
 from jaxcell import InputError
 from jaxcell.cli import main
-from jaxcell.fractionator import Design, box_of, coefficient_of_error
+from jaxcell.fractionator.design import Design, box_of, coefficient_of_error
 
 SHAPE, SIZE = (90, 410, 530), (2.0, 1.0, 1.0)
 

@@ -11,14 +11,13 @@ from scenes import DIAMETER, VOXEL_SIZE, detect, scene, write_labelled
 
 import jaxcell
 from jaxcell import InputError
-from jaxcell.config import TrainingConfig
-from jaxcell.detection import bundled_model
-from jaxcell.detection.frame import Frame
-from jaxcell.detection.labelled import LabelledImage
-from jaxcell.geometry import Box, Grid
-from jaxcell.io.configs import read_config
+from jaxcell._core import Box, Grid
+from jaxcell._core.settings import read_config
+from jaxcell.models import Frame, bundled_model
 from jaxcell.phantoms import make_phantom
+from jaxcell.training.config import TrainingConfig
 from jaxcell.training.examples import Store
+from jaxcell.training.labelled import LabelledImage
 from jaxcell.training.patches import PatchSampler
 from jaxcell.training.split import hold_out
 from jaxcell.training.targets import adaptive_sigmas, draw_gaussians

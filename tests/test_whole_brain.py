@@ -22,9 +22,9 @@ from scipy import ndimage
 
 import jaxcell
 from jaxcell import InputError
-from jaxcell.blockwise import Budget
-from jaxcell.blockwise.journal import Journal, Results
-from jaxcell.detection import merge, plan
+from jaxcell.blockwise import Budget, Results, plan
+from jaxcell.blockwise.journal import Journal
+from jaxcell.detection import merge
 from jaxcell.detection.scan import Scan
 from jaxcell.io import images
 from jaxcell.phantoms import make_phantom
@@ -33,7 +33,7 @@ SIZES = {"voxel_size": VOXEL_SIZE[3], "diameter": DIAMETER}
 BLOBS = SIZES | {"model": "none"}
 # The command, with blocks so small that a test's volume has many.
 COMMAND = (
-    "from jaxcell import cli; from jaxcell.detection import plan; "
+    "from jaxcell import cli; from jaxcell.blockwise import plan; "
     "plan.MAX_CPU_BLOCK_BYTES = 1; cli.run()"
 )
 ON_CPU = os.environ | {"JAX_PLATFORMS": "cpu"}
@@ -57,7 +57,7 @@ def whole(image):
 @pytest.fixture
 def small_blocks(monkeypatch, whole):
     monkeypatch.setattr(plan, "MAX_CPU_BLOCK_BYTES", 1)
-    monkeypatch.setattr(plan, "MAX_ACCELERATOR_STEPS", {2: 1, 3: 1})
+    monkeypatch.setattr(plan, "MAX_ACCELERATOR_BINS", {2: 1, 3: 1})
     monkeypatch.setattr(images, "SECONDS_BEFORE_RETRIES", (0, 0))
 
 
@@ -156,7 +156,8 @@ def test_kills_at_random_moments_lose_no_block_and_change_no_cell(planes, whole,
 def test_every_device_is_used(planes, whole, tmp_path):
     code = f"""
 import jax, jaxcell
-from jaxcell.detection import plan, scan
+from jaxcell.blockwise import plan
+from jaxcell.detection import scan
 plan.MAX_CPU_BLOCK_BYTES, used, peaks = 1, set(), scan.Scan.peaks
 scan.Scan.peaks = lambda *args: used.update(args[2].centres.devices()) or peaks(*args)
 jaxcell.detect({str(planes)!r}, {str(tmp_path / "a.csv")!r}, **{BLOBS!r})
@@ -338,7 +339,7 @@ def test_a_coarse_mask_keeps_its_cells_and_skips_the_rest(image, whole, small_bl
 
 
 def test_constant_blocks_cost_nothing_and_a_speck_of_tissue_sets_the_levels(drawn, monkeypatch):
-    monkeypatch.setattr(plan, "MAX_ACCELERATOR_STEPS", {2: 640**2})
+    monkeypatch.setattr(plan, "MAX_ACCELERATOR_BINS", {2: 640**2})
     image, centres = make_phantom((150, 150), VOXEL_SIZE[2], DIAMETER, 20)
     padded = np.pad(image, [(8200, 1700), (100, 9000)])
     cells = jaxcell.detect(padded, voxel_size=VOXEL_SIZE[2], diameter=DIAMETER)
@@ -378,7 +379,7 @@ def test_the_probability_map_lies_on_the_cells_and_parquet_holds_the_table(tmp_p
 
 
 def test_progress_gives_the_rate_and_the_time_left(image, small_blocks, monkeypatch, caplog):
-    monkeypatch.setattr("jaxcell.progress.SECONDS_BETWEEN_LINES", (0, 0))
+    monkeypatch.setattr("jaxcell._core.progress.SECONDS_BETWEEN_LINES", (0, 0))
     with caplog.at_level(logging.INFO, "jaxcell"):
         jaxcell.detect(image, **BLOBS)
     assert re.search(

@@ -7,16 +7,3 @@ from jaxcell.blockwise.layout import Block, Layout
 from jaxcell.blockwise.mask import Mask
 from jaxcell.blockwise.record import RunRecord
 from jaxcell.blockwise.shards import Shard
-
-__all__ = [
-    "Block",
-    "Budget",
-    "Layout",
-    "Mask",
-    "Result",
-    "Results",
-    "RunRecord",
-    "Shard",
-    "Threads",
-    "run_blocks",
-]

@@ -12,11 +12,9 @@ from typing import Any
 import numpy as np
 import psutil
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Shape
+from jaxcell._core import InputError, PathLike, Shape, in_bytes
 from jaxcell.io import Volume
 from jaxcell.io.cache import Caching, unit_of
-from jaxcell.progress import in_bytes
 
 DEFAULT_SHARE = 0.5
 MAX_DECODERS = 16
@@ -36,14 +34,14 @@ class Budget:
     free_disk: int
 
     @classmethod
-    def of(cls, memory: Any = None, scratch: str | Path | None = None) -> "Budget":
+    def of(cls, memory: Any = None, scratch: PathLike | None = None) -> "Budget":
         """By default half of what the machine, container or job allows."""
         limit = memory_limit()
         wanted = int(DEFAULT_SHARE * limit) if memory is None else parse_bytes(memory)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         folder = Path(scratch or tempfile.gettempdir()).absolute()
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"{folder} is not a folder that can be written to. Check --scratch.")
+            raise InputError(f"{folder} is not a folder that can be written to. Check `scratch`.")
         free = shutil.disk_usage(folder).free
         return cls(min(wanted, limit), cores or 1, folder if scratch else None, free)
 
@@ -51,7 +49,7 @@ class Budget:
         if least > self.memory:
             raise InputError(
                 f"{in_bytes(self.memory)} of memory is too little for one block of {name}. "
-                f"Give --memory {in_bytes(least)} or more."
+                f"Give `memory` {in_bytes(least)} or more."
             )
 
     def decoders(self, volume: Volume, room: float) -> int:
@@ -85,7 +83,7 @@ class Budget:
             raise InputError(
                 f"{volume.name} is stored in whole planes, and a slab of them needs "
                 f"{in_bytes(slab)}, but {self.scratch or 'the scratch disk'} has "
-                f"{in_bytes(free)} free. Give another --scratch or more --memory."
+                f"{in_bytes(free)} free. Give another `scratch` or more `memory`."
             )
         return Caching(max(slab, min(roomy, free // 2)), decoders, outer, True, self.scratch)
 
@@ -108,7 +106,7 @@ def parse_bytes(value: Any) -> int:
         r"(\d+(?:\.\d*|,\d\d?)?|\.\d+)\s*([kmgt])(i?)b?", str(value).strip().lower()
     )
     if not match:
-        raise InputError(f"--memory must be a size with its unit, such as 8GB, not {value!r}.")
+        raise InputError(f"`memory` must be a size with its unit, such as 8GB, not {value!r}.")
     unit = (1024 if match[3] else 1000) ** ("kmgt".index(match[2]) + 1)
     return int(float(match[1].replace(",", ".")) * unit)
 

@@ -15,19 +15,18 @@ from typing import Any, TypeVar
 import cloudpickle
 import distributed
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError, log
 from jaxcell.io.places import name_of
-from jaxcell.progress import log
 
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 SECONDS_TO_CONNECT = 15
 # Workers that joined, or died while idle, are noticed after this long.
 SECONDS_BETWEEN_LOOKS = 2
 
 
-class _Step(distributed.WorkerPlugin):
-    """The step on one worker, with what it has cached and compiled. Late workers get it too."""
+class _Work(distributed.WorkerPlugin):
+    """The work on one worker, with what it has cached and compiled. Late workers get it too."""
 
     def __init__(self, pickled: bytes, at_once: int) -> None:
         self.pickled, self.at_once = pickled, at_once
@@ -36,19 +35,19 @@ class _Step(distributed.WorkerPlugin):
         self.lock, self.places = threading.Lock(), threading.Semaphore(self.at_once)
 
     @cached_property
-    def step(self) -> Callable[[int], Any]:
+    def work(self) -> Callable[[int], Any]:
         return pickle.loads(self.pickled)
 
     def run(self, index: int) -> Any:
         with self.lock:
-            step = self.step
+            work = self.work
         with self.places:
-            return step(index)
+            return work(index)
 
 
 def _run_block(name: str, index: int) -> Any:
-    step: Any = distributed.get_worker().plugins[name]
-    return step.run(index)
+    work: Any = distributed.get_worker().plugins[name]
+    return work.run(index)
 
 
 class Cluster:
@@ -67,19 +66,19 @@ class Cluster:
                 thread.submit(asyncio.run, knock()).result()
         except (OSError, ValueError) as error:
             raise InputError(
-                f"No dask scheduler answers at {name_of(address)}. Check --scheduler, which is an "
+                f"No dask scheduler answers at {name_of(address)}. Check `scheduler`, which is an "
                 "address such as tcp://node:8786."
             ) from error
         with distributed.Client(address, set_as_default=False) as client:
             yield cls(client)
 
-    def ask(self, question: Callable[[int | None, int], Result]) -> list[Result]:
+    def ask(self, question: Callable[[int | None, int], Outcome]) -> list[Outcome]:
         """Each worker's answer, given its memory limit and its number of threads."""
         if not self.client.nthreads():
             log.info("Waiting for a worker")
             self.client.wait_for_workers(1)
 
-        def answer() -> Result:
+        def answer() -> Outcome:
             worker = distributed.get_worker()
             return question(worker.memory_manager.memory_limit, worker.state.nthreads)
 
@@ -90,21 +89,21 @@ class Cluster:
         return self.client.gather(futures)
 
     def map(
-        self, step: Callable[[int], Result], indices: Iterable[int], at_once: int
-    ) -> Iterator[Result]:
-        """Yield `step(index)` for each index as it finishes, with `at_once` on each worker.
+        self, work: Callable[[int], Outcome], indices: Iterable[int], at_once: int
+    ) -> Iterator[Outcome]:
+        """Yield `work(index)` for each index as it finishes, with `at_once` on each worker.
 
         A worker takes neighbouring blocks, which share decoded chunks. When it has none left, it
         takes over half of the longest queue. Dask runs again what a dead worker had in hand.
         """
         client, name = self.client, f"jaxcell-{uuid.uuid4().hex}"
         try:
-            pickled = cloudpickle.dumps(step)
+            pickled = cloudpickle.dumps(work)
         except TypeError as error:
             raise InputError(
                 f"The image cannot be sent to workers: {error}. Give its path."
             ) from error
-        client.register_plugin(_Step(pickled, at_once), name=name)
+        client.register_plugin(_Work(pickled, at_once), name=name)
         finished = SimpleQueue[distributed.Future]()
         queues, running = {"": deque(indices)}, dict[distributed.Future, str]()
         try:
@@ -124,7 +123,7 @@ class Cluster:
         except distributed.KilledWorker as error:
             raise InputError(
                 "Several workers died on the same block, probably for lack of memory. "
-                "Run again with a lower --memory: finished blocks are kept."
+                "Run again with a lower `memory`: finished blocks are kept."
             ) from error
         except (OSError, CancelledError) as error:
             raise InputError(

@@ -1,14 +1,23 @@
-"""Run a step on every block, reading the next ones meanwhile."""
+"""Do a task to every block, reading the next ones meanwhile."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from jaxcell._core.progress import BlockProgress
+from jaxcell.blockwise.layout import Block, Layout
+
+if TYPE_CHECKING:
+    from jaxcell.blockwise.cluster import Cluster
 
 Task = TypeVar("Task")
 Data = TypeVar("Data")
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 
 class Threads(NamedTuple):
@@ -25,18 +34,18 @@ DEFAULT_THREADS = Threads(1, 2)
 def run_blocks(
     blocks: Iterable[Task],
     read: Callable[[Task], Data],
-    compute: Callable[[Task, Data], Result],
+    compute: Callable[[Task, Data], Outcome],
     threads: Threads = DEFAULT_THREADS,
-) -> Iterator[Result]:
+) -> Iterator[Outcome]:
     """Yield `compute(block, read(block))` in order."""
     blocks = iter(blocks)
     if len(first := list(islice(blocks, 2))) == 1:  # starting threads would take longer
         yield compute(first[0], read(first[0]))
         return
     readers, computers = map(ThreadPoolExecutor, threads)
-    pending: deque[Future[Result]] = deque()
+    pending: deque[Future[Outcome]] = deque()
 
-    def finish(block: Task, data: Future[Data]) -> Result:
+    def finish(block: Task, data: Future[Data]) -> Outcome:
         return compute(block, data.result())
 
     try:
@@ -49,3 +58,37 @@ def run_blocks(
     finally:
         computers.shutdown(cancel_futures=True)
         readers.shutdown(cancel_futures=True)
+
+
+class BlockTask(Protocol):
+    """What is done to each block of a layout. For a cluster, it can be pickled until first used."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def read(self, block: Block) -> Any: ...
+
+    def compute(self, block: Block, data: Any) -> Any: ...
+
+
+def dispatch(
+    task: BlockTask,
+    indices: np.ndarray,
+    threads: Threads,
+    cluster: "Cluster | None",
+    progress: BlockProgress,
+) -> Iterator[Any]:
+    """Yield the results of these blocks, from this machine or from a cluster."""
+    if cluster:
+        results = cluster.map(partial(_read_and_compute, task), indices, threads.computing)
+    else:
+        results = run_blocks(
+            map(task.layout.__getitem__, indices), task.read, task.compute, threads
+        )
+    for result in results:
+        yield result
+        progress.advance()
+
+
+def _read_and_compute(task: BlockTask, index: int) -> Any:
+    return task.compute(task.layout[index], task.read(task.layout[index]))

@@ -12,8 +12,9 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from jaxcell._core import Box
+from jaxcell._core.geometry import copy_overlap
 from jaxcell.blockwise.layout import Layout
-from jaxcell.geometry import Box, copy_overlap
 from jaxcell.io.outputs import writing
 
 SECONDS_BETWEEN_SYNCS = 2.0

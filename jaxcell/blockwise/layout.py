@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxcell.geometry import Box, Shape, round_up
+from jaxcell._core import Box, Shape, round_up
 
 # What decoding a voxel costs, beside computing on it.
 DECODING_WEIGHT = 0.2

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxcell._core import Box, InputError, Shape
 from jaxcell.blockwise.layout import Layout
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Shape
 from jaxcell.io import Volume, open_image
 
 MAX_VOXELS = 10**11

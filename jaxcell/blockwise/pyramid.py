@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxcell._core.progress import BlockProgress
 from jaxcell.blockwise.budget import Budget, decoding_bytes
 from jaxcell.blockwise.executor import Threads, run_blocks
 from jaxcell.blockwise.journal import Result, Results
@@ -15,7 +16,6 @@ from jaxcell.blockwise.record import RunRecord
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached
 from jaxcell.io.ome_zarr import Pyramid
-from jaxcell.progress import BlockProgress
 
 # Python, NumPy and the codecs.
 RUNTIME_BYTES = 250_000_000
@@ -58,3 +58,7 @@ class PyramidWriter:
                     record.add(part, Result(box))
                 progress.advance()
         pyramid.describe(folder)
+
+
+def write_pyramid(folder: Path, volume: Volume, budget: Budget, method: str = "mean") -> None:
+    PyramidWriter(Pyramid(volume, method=method), lambda: volume, budget).write(folder)

@@ -13,12 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from jaxcell._core import Box, InputError, Json
 from jaxcell.blockwise.journal import Journal, Result, Results
 from jaxcell.blockwise.shards import Shard
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box
-from jaxcell.io import Volume
-from jaxcell.io.outputs import read_versioned, write_json, writing
+from jaxcell.io import Output, Volume, read_versioned, write_json
+from jaxcell.io.outputs import writing
 
 FORMAT, VERSION = "jaxcell-run", 2
 IDENTITY = "run.json"
@@ -35,27 +34,29 @@ class RunRecord:
     def __init__(self, folder: Path, is_shared: bool = True) -> None:
         self.folder, self.is_shared = folder, is_shared
         self.journal = Journal(folder / f"{uuid.uuid4().hex}.journal")
-        self.settled: dict[str, Any] = {}
+        self.settled: Json = {}
         # Set by those who keep their work outside the journal.
         self.holds_work = False
 
     @classmethod
     @contextmanager
-    def temporary(cls, within: Path | None = None) -> Iterator["RunRecord"]:
-        """For a run without an output, which cannot be continued."""
-        with tempfile.TemporaryDirectory(dir=within, prefix=".jaxcell-") as folder:
-            yield cls(Path(folder), is_shared=False)
-
-    @classmethod
-    @contextmanager
     def open(
-        cls, folder: Path, identity: dict[str, Any], shard: Shard = Shard()
+        cls,
+        output: Path | None,
+        identity: Json,
+        shard: Shard = Shard(),
+        scratch: Path | None = None,
     ) -> Iterator["RunRecord"]:
-        """Begin a run, or join the one there if it has the same `identity`."""
-        if folder.exists() and not (
-            folder.is_dir() and all(OUR_FILES.fullmatch(path.name) for path in folder.iterdir())
-        ):
-            raise InputError(f"{folder} is in the way of this run's record. Choose another -o.")
+        """Begin the run of an output, or join the one there if it has the same `identity`.
+
+        A run without an output works in `scratch`, and cannot be continued.
+        """
+        if output is None:
+            with tempfile.TemporaryDirectory(dir=scratch, prefix=".jaxcell-") as name:
+                yield cls(Path(name), is_shared=False)
+            return
+        folder = record_folder(output)
+        Output(folder, "record of a run", is_unedited=_holds_a_run)
         new_parents = [parent for parent in folder.absolute().parents if not parent.exists()]
         with ExitStack() as held:
             with writing(folder):
@@ -64,7 +65,7 @@ class RunRecord:
                     name = f"shard-{shard.number}-of-{shard.total}.lock"
                     held.enter_context(_lock(folder / name, timeout=0))
                 except TimeoutError:
-                    what = f"shard {shard} of " * (shard.total > 1)
+                    what = f"shard {shard} of " if shard.total > 1 else ""
                     raise InputError(
                         f"Another process is working on {what}{folder}. Wait for it, or stop it."
                     ) from None
@@ -117,7 +118,7 @@ class RunRecord:
         def checksum(box: Box) -> int:
             return zlib.crc32(volume.read(box).tobytes())
 
-        def probe() -> dict[str, Any]:
+        def probe() -> Json:
             box = choose()
             return {"start": box.start, "stop": box.stop, "crc32": checksum(box)}
 
@@ -131,9 +132,24 @@ class RunRecord:
         with _lock(self.folder / "run.lock") if self.is_shared else nullcontext():
             yield not self.is_shared or (self.folder / IDENTITY).exists()
 
+    @contextmanager
+    def ending(self) -> Iterator[None]:
+        """For a last move of the work out of the record, which goes on if that fails."""
+        identity = (self.folder / IDENTITY).read_bytes()
+        self.end()  # first, or after a kill a record without its work would pass for finished
+        try:
+            yield
+        except BaseException:
+            (self.folder / IDENTITY).write_bytes(identity)
+            raise
+
     def end(self) -> None:
         """What is left without its identity counts as rubbish, so a kill here does no harm."""
         (self.folder / IDENTITY).unlink(missing_ok=True)
+
+
+def _holds_a_run(folder: Path) -> bool:
+    return folder.is_dir() and all(OUR_FILES.fullmatch(path.name) for path in folder.iterdir())
 
 
 def _lock(path: Path, timeout: float = -1) -> Any:
@@ -146,7 +162,7 @@ def _journals(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.journal"))
 
 
-def _check_identity(folder: Path, identity: dict[str, Any]) -> None:
+def _check_identity(folder: Path, identity: Json) -> None:
     if not (folder / IDENTITY).exists():
         for path in folder.iterdir():
             if path.suffix != ".lock":
@@ -155,7 +171,7 @@ def _check_identity(folder: Path, identity: dict[str, Any]) -> None:
     _compare(folder, identity)
 
 
-def results_in(folder: Path, identity: dict[str, Any]) -> Results:
+def results_in(folder: Path, identity: Json) -> Results:
     """What a run has finished, without joining it."""
     if not (folder / IDENTITY).exists():
         return Results([])
@@ -163,10 +179,10 @@ def results_in(folder: Path, identity: dict[str, Any]) -> Results:
     return Results(_journals(folder))
 
 
-def _compare(folder: Path, identity: dict[str, Any]) -> None:
+def _compare(folder: Path, identity: Json) -> None:
     known = read_versioned(folder / IDENTITY, FORMAT, VERSION)
     if known is None:
-        raise InputError(f"{folder} is not the record of a run. Delete it, or choose another -o.")
+        raise InputError(f"{folder} is not the record of a run. Choose another `output`.")
     for name, value in json.loads(json.dumps(identity)).items():
         if known.get(name) != value:
             was, is_now = (json.dumps(v)[:80] for v in (known.get(name), value))
@@ -176,5 +192,5 @@ def _compare(folder: Path, identity: dict[str, Any]) -> None:
 def _another_run(folder: Path, difference: str) -> InputError:
     return InputError(
         f"{folder} holds an unfinished run with another {difference}. "
-        "Repeat that run's command, delete the folder, or choose another -o."
+        "Repeat that run's command, move the folder away, or choose another `output`."
     )

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Shape
+from jaxcell._core import Box, InputError, Shape
 
 MAX_SHARDS = 10_000
 
@@ -27,7 +26,7 @@ class Shard(NamedTuple):
         match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(text))
         if not match or not max(1, int(match[1])) <= int(match[2]) <= MAX_SHARDS:
             raise InputError(
-                f"--shard must be i/n, such as 3/16, with i at most n and n from 1 to "
+                f"`shard` must be i/n, such as 3/16, with i at most n and n from 1 to "
                 f"{MAX_SHARDS}, not {text!r}."
             )
         return cls(int(match[1]) or int(match[2]), int(match[2]))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from jaxcell._core import Box, Shape, tiles_of
+from jaxcell._core.progress import BlockProgress
 from jaxcell.blockwise.budget import Budget, decoding_bytes
 from jaxcell.blockwise.executor import Threads, run_blocks
-from jaxcell.geometry import Box, Shape, tiles_of
 from jaxcell.io import Volume
 from jaxcell.io.cache import tile_for
-from jaxcell.progress import BlockProgress
 
 # Of thin planes, this many for each new one tell its mean well enough.
 PLANES_AVERAGED = 6
@@ -26,7 +26,7 @@ def shrunk(volume: Volume, shape: Shape, budget: Budget, spent: float = 0) -> np
     stride = volume.shape[0] // (PLANES_AVERAGED * shape[0])
     if volume.ndim == 3 and stride > 1 and (volume.chunks or (1,))[0] == 1:
         tile = (1, *tile[1:])
-        kept = weights[0] * (np.arange(volume.shape[0]) % stride == stride // 2)
+        kept = weights[0] * np.where(np.arange(volume.shape[0]) % stride == stride // 2, 1, 0)
         weights[0] = sparse.csc_array(kept / kept.sum(axis=1)[:, None], dtype=np.float32)
         weights[0].eliminate_zeros()
     is_read = np.diff(weights[0].indptr) > 0

@@ -12,13 +12,13 @@ from jaxcell.detection.search import Search
 
 Outcome = TypeVar("Outcome")
 
-# By rank, the steps that could be searched in the time that one more shape takes to compile.
-COMPILING_STEPS = {2: 1.5e7, 3: 6e6}
+# By rank, the bins that could be searched in the time that one more shape takes to compile.
+COMPILING_BINS = {2: 1.5e7, 3: 6e6}
 # And in the time that it takes to set a block going.
-BLOCK_STEPS = 60_000
+BLOCK_BINS = 60_000
 # Each image is also held whole, with its sample and the filters of its levels.
 BYTES_PER_VOXEL = 40
-MAX_AT_ONCE, MAX_STEPS = 16, 1 << 21
+MAX_AT_ONCE, MAX_BINS = 16, 1 << 21
 MAX_SHAPES_TRIED = 300
 
 
@@ -31,25 +31,27 @@ def is_small(search: Search) -> bool:
     plan, machine = search.plan, search.machine
     own = plan.peak - machine.runtime + BYTES_PER_VOXEL * math.prod(search.volume.shape)
     return (
-        math.prod(search.frame.steps) <= MAX_STEPS
+        math.prod(search.detector.frame.bins) <= MAX_BINS
         and _at_once(search) * own < machine.budget.memory - machine.runtime
     )
 
 
-def share_windows(searches: Sequence[Search]) -> None:
+def share_windows(searches: Sequence[Search]) -> list[Search]:
     """Pad or cut small images to a few shapes, each of which saves more than it costs."""
     kinds: dict[object, list[Search]] = {}
+    shared = []
     for search in searches:
-        kinds.setdefault((search.frame.grid, search.frame.view.dtype), []).append(search)
+        frame = search.detector.frame
+        kinds.setdefault((frame.grid, frame.view.dtype), []).append(search)
     for alike in kinds.values():
         layouts = [search.plan.layout for search in alike]
         shapes = np.unique([layout.window for layout in layouts], axis=0)
         shapes = shapes[:: -(-len(shapes) // MAX_SHAPES_TRIED)]
-        work = np.array([layout.work_with(shapes, BLOCK_STEPS) for layout in layouts])
+        work = np.array([layout.work_with(shapes, BLOCK_BINS) for layout in layouts])
         chosen, least = list[int](), np.full(len(alike), np.inf)
         while True:
             # An image that fits no shape so far would need one of its own.
-            price = COMPILING_STEPS[shapes.shape[1]]
+            price = COMPILING_BINS[shapes.shape[1]]
             own = np.minimum(least, price + np.array([math.prod(each.window) for each in layouts]))
             gains = np.maximum(own[:, None] - work, 0).sum(axis=0)
             if gains.max() < price:
@@ -58,17 +60,16 @@ def share_windows(searches: Sequence[Search]) -> None:
             least = np.minimum(least, work[:, chosen[-1]])
         for search, costs, limit in zip(alike, work[:, chosen], own, strict=True):
             if costs.min(initial=np.inf) <= limit:
-                window = tuple(shapes[chosen[costs.argmin()]].tolist())
-                layout = replace(search.plan.layout, window=window)
-                search.plan = replace(search.plan, layout=layout, threads=Threads(1, 1))
+                search = replace(search, window=tuple(shapes[chosen[costs.argmin()]].tolist()))
+            shared.append(search)
+    return shared
 
 
 def side_by_side(
-    work: Callable[[Search], Outcome], searches: Sequence[Search], small: Sequence[bool]
+    work: Callable[[Search], Outcome], small: Sequence[Search], large: Sequence[Search]
 ) -> Iterator[tuple[Search, Outcome]]:
-    """The `small` ones several at a time, and then the others one by one."""
-    some = [search for search, is_so in zip(searches, small, strict=True) if is_so]
-    if some:
-        threads = Threads(1, _at_once(some[0]))
-        yield from run_blocks(some, lambda search: search, lambda s, _: (s, work(s)), threads)
-    yield from ((s, work(s)) for s, is_so in zip(searches, small, strict=True) if not is_so)
+    """The small ones several at a time, and then the large ones one by one."""
+    if small:
+        threads = Threads(1, _at_once(small[0]))
+        yield from run_blocks(small, lambda search: search, lambda s, _: (s, work(s)), threads)
+    yield from ((search, work(search)) for search in large)

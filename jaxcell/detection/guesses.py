@@ -7,15 +7,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.detection.frame import Frame, place
-from jaxcell.detection.model import Model
-from jaxcell.detection.sample import Sample, read_mirrored
-from jaxcell.detection.search import find_cells
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Grid
+from jaxcell._core import Box, Grid, InputError, log
+from jaxcell.detection.search import search_volume
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached
 from jaxcell.io.views import cropped, resampled
+from jaxcell.models import CellSettings, Frame, Model
+from jaxcell.models.sample import Sample, read_mirrored
 
 Item = TypeVar("Item")
 # A volume, and the voxel around which to look.
@@ -37,6 +35,27 @@ MAX_IMAGES = 4
 MEASURED_SHARE = 0.86
 
 
+def choose_diameter(
+    volumes: Sequence[Volume], model: Model | None, cells: CellSettings
+) -> float | None:
+    """One for all the volumes. None leaves it to a trained model."""
+    if cells.diameter is None and model and model.card.is_general:
+        return guess_diameter(volumes, model, cells.dark)
+    return cells.diameter
+
+
+def choose_polarity(frames: Iterable[Frame], model: Model | None, dark: bool | None) -> bool:
+    """Whether cells are dark. The frames are read only for a guess."""
+    if dark is not None or model is None:
+        return bool(dark)
+    if not model.card.is_general:
+        return model.card.dark
+    dark = looks_dark(frames, model)
+    guess = "dark on light" if dark else "bright on dark"
+    log.warning("The cells look %s; `dark=%s` overrides this.", guess, not dark)
+    return dark
+
+
 def looks_dark(frames: Iterable[Frame], model: Model) -> bool:
     """Whether the cells are dark, as in a stained section.
 
@@ -49,7 +68,8 @@ def looks_dark(frames: Iterable[Frame], model: Model) -> bool:
         sample, own = frame.sample, frame.turned
         shapes = [_roundness(tile, sample.grid) for tile in sample.tiles]
         bumps += sum(np.square(each).sum() for each, _ in shapes)
-        pits += sum(np.square(each).sum() for _, each in shapes) * _may_be_transmitted(frame)
+        if _may_be_transmitted(frame):
+            pits += sum(np.square(each).sum() for _, each in shapes)
         places.append((own, sample, [each for each, _ in shapes]))
         diameter = frame.grid.diameter
     plainly = PLAINLY_STAINED if own.channels.colour else PLAINLY_DARK
@@ -91,9 +111,9 @@ class _Trial(NamedTuple):
     diameter: float
 
 
-def estimate_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None) -> float:
+def guess_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None) -> float:
     """Try the model at many sizes, and measure the cells that it finds at the best."""
-    places = [_busiest_part(volume, len(some(volumes))) for volume in some(volumes)]
+    places = [_busiest_part(volume, len(a_few(volumes))) for volume in a_few(volumes)]
     finest = min(volumes[0].known_voxel_size)
     widest = min(np.sort(np.multiply(v.shape, v.known_voxel_size))[-2] for v, _ in places) / 2
     sizes = [size for size in finest * WIDTHS[volumes[0].ndim] if size <= widest]
@@ -107,15 +127,16 @@ def estimate_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None
     )
     # Enlarged noise can pass for small cells, but has no contrast in the image itself.
     if not best.sureness or not any(
-        place(v, model.card, size).levels(side).contrast for v, _ in places
+        Frame.for_cells(v, model.card, size).levels(side).contrast for v, _ in places
     ):
         raise InputError(
             f"A sample of {volumes[0].name} shows no cells to take a size from. "
-            "Give --diameter in µm."
+            "Give `diameter` in µm."
         )
     diameter = _try(places, model, max(best.diameter, sizes[0]), side).diameter or best.diameter
-    diameter = max(diameter, sizes[0])
-    return float(f"{diameter:.3g}")
+    diameter = float(f"{max(diameter, sizes[0]):.3g}")
+    log.warning("The cells' diameter looks like %g µm; `diameter` overrides this.", diameter)
+    return diameter
 
 
 class _Found(NamedTuple):
@@ -135,7 +156,7 @@ def _found(places: Sequence[Place], model: Model, diameter: float, dark: bool) -
         start = np.maximum(np.subtract(view.shape, window) // 2, 0)
         there = cropped(view, Box.of(start, start + window).clipped(view.shape))
         trial = Volume.of(read_mirrored(there, Box.whole(window)), size, channels=view.channels)
-        cells = find_cells(trial, model, dark=dark)
+        cells = search_volume(trial, model, CellSettings(dark=dark))
         margin = cells.score - cells.record["detector"]["threshold"]
         columns = margin, cells.radius_um * diameter / model.card.diameter, cells.contrast
         parts.append(np.array(columns)[:, Box.whole(there.shape).contains(cells.positions)])
@@ -167,7 +188,7 @@ def _busiest_part(volume: Volume, parts: int) -> Place:
     while (box := _around(volume, centre, side)).size > MAX_TRIAL_VOXELS / parts:
         side *= 0.9
     return Volume.of(
-        volume.read(box), volume.voxel_size, channels=volume.channels
+        volume.read(box), volume.known_voxel_size, channels=volume.channels
     ), centre - box.start
 
 
@@ -181,6 +202,6 @@ def _busiest_voxel(sample: Sample, roundness: Iterable[np.ndarray]) -> np.ndarra
     return best[1]
 
 
-def some(images: Sequence[Item]) -> Sequence[Item]:
+def a_few(images: Sequence[Item]) -> Sequence[Item]:
     """The few that a guess for all of them is made from."""
     return images[:: math.ceil(len(images) / MAX_IMAGES)]

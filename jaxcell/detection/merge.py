@@ -1,21 +1,19 @@
 """From the blocks' candidates to cells, band by band, so that memory does not grow with them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from tempfile import TemporaryFile
 
 import numpy as np
 
+from jaxcell._core import Box, Shape, round_up
+from jaxcell._core.cells import row_type
 from jaxcell.blockwise import Budget, Results, Threads, run_blocks
-from jaxcell.config import DetectorConfig
-from jaxcell.detection.frame import Frame
-from jaxcell.geometry import Box, Grid, Shape, round_up
-from jaxcell.io import Volume
 from jaxcell.io.outputs import writing
+from jaxcell.models import Detector
 from jaxcell.peaks import prune_overlaps
 from jaxcell.peaks.overlap import pruning_reach
 from jaxcell.peaks.profiles import ray_offsets
-from jaxcell.points import row_type
 
 # A candidate in packed tissue, with its tree and its pairs.
 CANDIDATE_BYTES = 1200
@@ -25,18 +23,19 @@ MAX_THREADS = 16
 SPOOLED_ABOVE = 0.02
 
 
-def pruning_margin(grid: Grid, detector: DetectorConfig, volume: Volume) -> Shape:
+def pruning_margin(detector: Detector) -> Shape:
     """How many of the volume's voxels away a candidate can lie, and still drop another."""
-    rays = ray_offsets(grid.diameter / 2, grid.spacing) * grid.spacing
-    reach = pruning_reach(np.linalg.norm(rays, axis=-1).max(), detector.overlap)
-    return round_up(reach / np.array(volume.known_voxel_size) + 1, 1)
+    grid, size = detector.grid, np.array(detector.frame.volume.known_voxel_size)
+    longest = np.linalg.norm(
+        ray_offsets(grid.diameter / 2, grid.spacing) * grid.spacing, axis=-1
+    ).max()
+    return round_up(longest * pruning_reach(detector.config.overlap) / size + 1, 1)
 
 
-def merged_rows(
-    results: Results, volume: Volume, frame: Frame, detector: DetectorConfig, budget: Budget
-) -> Iterator[np.ndarray]:
+def merged_rows(results: Results, detector: Detector, budget: Budget) -> Iterator[np.ndarray]:
     """Arrays of `row_type`, sorted by z, y and x of the nearest voxel."""
-    margin, ndim = pruning_margin(frame.grid, detector, volume), volume.ndim
+    frame, volume, overlap = detector.frame, detector.frame.volume, detector.config.overlap
+    margin, ndim = pruning_margin(detector), volume.ndim
     cores = min(budget.cores, MAX_THREADS)
     threads = Threads(1 + cores // 4, cores)
     affordable = budget.memory / 2 / CANDIDATE_BYTES / sum(threads)
@@ -44,12 +43,12 @@ def merged_rows(
     most = np.clip(min(affordable, even), *BAND_ROWS)
 
     def near(band: Box) -> Box:
-        # A block lists peaks up to a step and a half beyond its box.
-        return frame.steps_over(band.grown(margin)).grown(2)
+        # A block lists peaks up to a bin and a half beyond its box.
+        return frame.bins_over(band.grown(margin)).grown(2)
 
     def bands(box: Box, some: Results) -> Iterator[tuple[Box, Results]]:
         some = some.meeting(near(box))
-        expected = some.expected_rows(frame.steps_over(box))
+        expected = some.expected_rows(frame.bins_over(box))
         if expected <= most or box.size == 1:
             if some.headers["rows"].any():
                 yield box, some
@@ -76,7 +75,7 @@ def merged_rows(
 
     def prune(band: tuple[Box, Results], rows: np.ndarray) -> np.ndarray:
         positions, (score, radius, intensity, inside, contrast) = rows[:, :ndim], rows[:, ndim:].T
-        kept = prune_overlaps(positions * volume.known_voxel_size, radius, score, detector.overlap)
+        kept = prune_overlaps(positions * volume.known_voxel_size, radius, score, overlap)
         positions = np.clip(positions, 0, np.subtract(volume.shape, 1))
         voxels = np.rint(positions).astype(np.int64)
         chosen = np.flatnonzero(kept & (inside > 0) & band[0].covers(voxels.T))
@@ -90,23 +89,9 @@ def merged_rows(
     return run_blocks(bands(Box.whole(volume.shape), results), gather, prune, threads)
 
 
-def spooled(
-    pieces: Iterable[np.ndarray],
-    dtype: np.dtype,
-    budget: Budget,
-    write: Callable[[np.ndarray], None] | None = None,
-) -> np.ndarray:
-    """The pieces as one array. A large one maps a nameless file, and takes no memory until used.
-
-    Each piece is also given to `write`.
-    """
-
-    def written(piece: np.ndarray) -> np.ndarray:
-        if write:
-            write(piece)
-        return piece
-
-    pieces = map(written, pieces)
+def spooled(pieces: Iterable[np.ndarray], dtype: np.dtype, budget: Budget) -> np.ndarray:
+    """The pieces as one array. A large one maps a nameless file, and takes no memory until used."""
+    pieces = iter(pieces)
     held, size = [np.empty(0, np.uint8)], 0
     for piece in pieces:
         held.append(piece.view(np.uint8))

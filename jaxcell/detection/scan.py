@@ -1,166 +1,175 @@
-"""One volume on its way through the compiled steps, block by block."""
+"""One volume on its way through a detector, block by block."""
 
 import math
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxcell.blockwise import Block, Layout
-from jaxcell.config import DetectorConfig
-from jaxcell.contrast import Pooling
-from jaxcell.detection.model import Model
-from jaxcell.detection.sight import Scaling, Sight, read_around
-from jaxcell.detection.steps import Maps, draw_maps, list_peaks, measures_at
-from jaxcell.geometry import Box, Grid
-from jaxcell.intensity import Levels
-from jaxcell.io import Volume
-from jaxcell.morphology.centres import component_centres
-from jaxcell.peaks import gaussian_sigmas, gaussian_taps, prune_overlaps
+from jaxcell._core import Box
+from jaxcell._core.compiling import quick_jit
+from jaxcell.blockwise import Block, Layout, Mask, Result
+from jaxcell.models import Detector, DetectorConfig, Levels
+from jaxcell.models.contrast import Pooling
+from jaxcell.models.detector import Candidates
+from jaxcell.models.inputs import Scaling, read_around
+from jaxcell.models.maps import Maps, Measures, draw_maps, list_peaks, measures_at
+from jaxcell.models.sample import is_constant
+from jaxcell.peaks import gaussian_sigmas, gaussian_taps
+from jaxcell.peaks.components import component_centres
 from jaxcell.peaks.scale_space import gaussian_reach
 
+compiled_maps = quick_jit(draw_maps, static_argnames="config")
+compiled_peaks = quick_jit(list_peaks, static_argnames=("grid", "capacity", "centres"))
+compiled_measures = jax.jit(measures_at, static_argnames="grid")
 
-class Candidates(NamedTuple):
-    """Peaks before pruning. Positions are in steps of the grid and radii in µm."""
 
-    positions: np.ndarray
-    score: np.ndarray
-    radius: np.ndarray
-    intensity: np.ndarray
-    contrast: np.ndarray
-    enclosed: np.ndarray
-    bar: np.ndarray
-
-    @classmethod
-    def joined(cls, parts: Iterable["Candidates"]) -> "Candidates":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def select(self, rows: np.ndarray) -> "Candidates":
-        return Candidates(*(column[rows] for column in self))
-
-    def pruned(self, grid: Grid, overlap: float) -> "Candidates":
-        positions = self.positions * grid.spacing
-        return self.select(prune_overlaps(positions, self.radius, self.score, overlap))
+@jax.jit
+def _as_bytes(probability: Array) -> Array:
+    return jnp.rint(255 * probability).astype(jnp.uint8)
 
 
 class Scan:
-    """`widest` is the detector that sized the layout's halo: `peaks` takes any that is no wider."""
+    """The `BlockTask` of a detection. What passes from maps to peaks stays on the device.
+
+    A result's rows are the position in voxels, score, radius, intensity, whether it is in the
+    `mask`, and contrast.
+    """
 
     def __init__(
         self,
-        volume: Volume,
-        grid: Grid,
+        detector: Detector,
         levels: Levels,
-        dark: bool,
-        model: Model | None,
-        widest: DetectorConfig,
         layout: Layout,
-        min_max: bool = False,
+        mask: Mask | None = None,
+        keeps_map: bool = False,
     ) -> None:
-        self.volume, self.grid, self.layout = volume, grid, layout
-        card = model.card if model else None
-        self.scaling, self.network = Scaling.of(levels, dark, card), card and card.network
-        self.sights = [Sight.of(layout.window, grid, volume, card, mask) for mask in (False, True)]
-        self.min_max, self.by_components = min_max, bool(model and model.card.components)
-        self.masking = model.card.mask_network if model and self.by_components else None
-        self.variables = (
-            model and model.variables,
-            model.mask_variables if model and self.masking else None,
-        )
-        self.placed: dict[Any, Any] = {}
-        self.scales = widest.scales
-        self.reach = gaussian_reach(gaussian_sigmas(widest.radii, grid.spacing))
-        cells = math.prod(np.divide(layout.window, np.maximum(grid.cell, 2)))
+        self.detector, self.layout, self.mask, self.keeps_map = detector, layout, mask, keeps_map
+        self.grid, self.scaling, model = detector.grid, detector.scaling(levels), detector.model
+        networks: list[tuple] = [(model.card.architecture, model.variables)] if model else []
+        if model and model.card.components and model.card.mask and model.mask_variables:
+            networks.append((model.card.mask, model.mask_variables))
+        architectures, self.variables = zip(*networks or [(None, None)], strict=True)
+        self.configs = [detector.map_config(layout.window, each) for each in architectures]
+        self.placed: dict[object, tuple] = {}
+        self.turn = 0
+        cells = math.prod(np.divide(layout.window, np.maximum(self.grid.cell, 2)))
         self.capacity = _room_for(cells / 3)
 
     def read(self, block: Block) -> np.ndarray:
-        return read_around(self.volume, self.grid, block.read)
+        return read_around(self.detector.frame.view, self.grid, block.read)
+
+    def compute(self, block: Block, voxels: np.ndarray) -> Result:
+        if is_constant(voxels):
+            return Result(block.write, top=0)
+        devices = jax.local_devices()
+        self.turn = turn = self.turn + 1
+        maps = self.draw(block, voxels, devices[(turn - 1) % len(devices)])
+        found, top = self.peaks(block, maps, self.detector.config)
+        positions = self.detector.frame.from_view(self.grid.to_voxels(found.positions))
+        inside = self.mask.contains(positions) if self.mask else np.ones(len(positions))
+        measures = found.score, found.radius, found.intensity, inside, found.contrast
+        rows, raster = np.column_stack([positions, *measures]), b""
+        if self.keeps_map:
+            own = np.asarray(_as_bytes(maps.centres))[block.write.within(block.read).slices]
+            raster = zlib.compress(own.tobytes(), 1)
+        return Result(block.write, rows[np.argsort(rows[:, 0])], top, raster)
 
     def _extent(self, block: Block) -> np.ndarray:
         return np.array(block.read.clipped(self.layout.shape).shape, np.int32)
 
-    def draw(self, block: Block, voxels: np.ndarray, device: Any = None) -> Maps:
+    def _surroundings(self, block: Block) -> tuple[np.ndarray, np.ndarray, Scaling]:
+        return Pooling.of(self.grid).phase(block.read), self._extent(block), self.scaling
+
+    def draw(self, block: Block, voxels: np.ndarray, device: object = None) -> Maps:
         if device not in self.placed:
             self.placed[device] = jax.device_put(self.variables, device)
-        place = Pooling.of(self.grid).phase(block.read), self._extent(block)
-        run = partial(draw_maps, jax.device_put(voxels, device), *place, self.scaling)
-        maps = run(self.placed[device][0], sight=self.sights[0])
-        if self.masking:
-            maps = maps._replace(mask=run(self.placed[device][1], sight=self.sights[1]).centres)
-        return maps
+        run = partial(compiled_maps, jax.device_put(voxels, device), *self._surroundings(block))
+        networks = zip(self.placed[device], self.configs, strict=True)
+        maps, *masks = (run(variables, config=config) for variables, config in networks)
+        return maps._replace(mask=masks[0].centres) if masks else maps
 
-    def peaks(self, block: Block, maps: Maps, detector: DetectorConfig) -> tuple[Candidates, float]:
-        """The block's peaks and its top score.
+    def compile(self) -> None:
+        """Ahead of the first block, and both parts side by side."""
+        block, device = self.layout[0], jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
 
-        Peaks one step beyond the write box are listed too. If two blocks round a tie across their
-        seam differently, each then has a copy, which pruning merges, where neither would have one.
+        def like(array: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=device)
+
+        shape = Pooling.of(self.grid).around(block.read).scaled(self.grid.binning).shape
+        voxels = like(np.empty(shape, self.detector.frame.view.dtype))
+        variables, config = jax.tree.map(like, self.variables[0]), self.configs[0]
+        drawing = compiled_maps.lower(voxels, *self._surroundings(block), variables, config=config)
+        with ThreadPoolExecutor(1) as other:
+            other.submit(drawing.compile)
+            if self.detector.centres != "components":
+                maps = jax.tree.map(like, drawing.out_info)
+                listing = self._listing(compiled_peaks.lower, maps, block, self.detector.config)
+                listing.compile()
+
+    def _box(self, block: Block) -> Box:
+        """Peaks one bin beyond the write box are listed too.
+
+        If two blocks round a tie across their seam differently, each then has a copy, which
+        pruning merges, where neither would have one.
         """
-        box = block.write.grown(1).clipped(self.layout.shape).within(block.read)
-        find = self._components if self.by_components else self._maxima
-        positions, score, profiles, top = find(maps, self._extent(block), box, detector)
-        radius, intensity, *others = (column[: len(score)] for column in profiles)
-        intensity = self.scaling.sign * intensity + self.scaling.black
-        found = Candidates(positions + block.read.start, score, radius, intensity, *others)
-        # Nothing is found where the image is constant, so that constant blocks can be skipped.
-        return found.select(np.flatnonzero(radius)), top
+        return block.write.grown(1).clipped(self.layout.shape).within(block.read)
 
-    def compile_peaks(self, detector: DetectorConfig) -> None:
-        """Ahead of its turn, so that it can go on beside the network's compiling."""
-        if not self.by_components:
-            device = jax.device_put(np.zeros(()), jax.local_devices()[0]).sharding
-            like: Any = partial(jax.ShapeDtypeStruct, sharding=device)
-            window = self.layout.window
-            pools = *window[:-2], *Pooling.of(self.grid).pools(window), 3
-            image = like(window, np.float32)
-            maps = Maps(image, image, like(pools, np.float32), like((2,), np.int32))
-            maps = maps if self.network else maps._replace(scale=image)
-            block = self.layout[0]
-            arguments, settings = self._listing(maps, self._extent(block), block.read, detector)
-            list_peaks.lower(*arguments, **settings).compile()
-
-    def _gain(self, detector: DetectorConfig) -> float:
-        return 1.0 if self.min_max else detector.gain(self.grid.ndim)
-
-    def _listing(
-        self, maps: Maps, extent: np.ndarray, box: Box, detector: DetectorConfig
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        radii = np.pad(detector.radii, (0, self.scales - detector.scales), "edge")
-        taps = gaussian_taps(gaussian_sigmas(radii, self.grid.spacing), self.reach)
-        ends, least = (
-            np.array([box.start, box.stop], np.int32),
-            detector.threshold * self._gain(detector),
+    def peaks(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple[Candidates, float]:
+        """The block's peaks and its top score, by a `config` no wider than the detector's."""
+        find = self._components if self.detector.centres == "components" else self._maxima
+        positions, score, measures, top = find(block, maps, config)
+        own = Measures(*(column[: len(score)] for column in measures))
+        found, kept = self.detector.candidates(
+            positions + block.read.start, score, own, self.scaling
         )
-        settings = {"grid": self.grid, "capacity": self.capacity, "min_max": self.min_max}
-        return (maps, extent, ends, taps, detector.scales, float(least)), settings
+        return found.select(np.flatnonzero(kept)), top
 
-    def _maxima(
-        self, maps: Maps, extent: np.ndarray, box: Box, detector: DetectorConfig
-    ) -> tuple[np.ndarray, np.ndarray, Any, float]:
-        gain = self._gain(detector)
+    def _listing(self, function: Callable, maps: Maps, block: Block, config: DetectorConfig) -> Any:
+        """The taps have the shape of the detector's, so that all configs share a compilation."""
+        widest, spacing, box = self.detector.config, self.grid.spacing, self._box(block)
+        radii = np.pad(config.radii, (0, widest.scales - config.scales), "edge")
+        reach = gaussian_reach(gaussian_sigmas(widest.radii, spacing))
+        return function(
+            *(maps, self._extent(block), np.array([box.start, box.stop], np.int32)),
+            gaussian_taps(gaussian_sigmas(radii, spacing), reach),
+            config.scales,
+            float(config.threshold * self.detector.gain(config)),
+            grid=self.grid,
+            capacity=self.capacity,
+            centres=self.detector.centres,
+        )
+
+    def _maxima(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         while True:
-            arguments, settings = self._listing(maps, extent, box, detector)
-            maxima, profiles, top = jax.device_get(list_peaks(*arguments, **settings))
+            maxima, measures, top = jax.device_get(
+                self._listing(compiled_peaks, maps, block, config)
+            )
             if maxima.found <= len(maxima.values):
                 break
             self.capacity = max(self.capacity, _room_for(1.5 * maxima.found))
-        positions = (maxima.voxels.astype(float) + maxima.offsets)[: maxima.found]
-        return positions, maxima.values[: maxima.found] / gain, profiles, float(top) / gain
+        positions, gain = maxima.voxels.astype(float) + maxima.offsets, self.detector.gain(config)
+        real = slice(maxima.found)
+        return positions[real], maxima.values[real] / gain, measures, float(top) / gain
 
-    def _components(
-        self, maps: Maps, extent: np.ndarray, box: Box, detector: DetectorConfig
-    ) -> tuple[np.ndarray, np.ndarray, Any, float]:
+    def _components(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
+        extent, box = self._extent(block), self._box(block)
         inside = Box.whole(tuple(extent)).slices
         centres = np.asarray(maps.centres)[inside]
         mask = None if maps.mask is None else np.asarray(maps.mask)[inside] > 0.5
-        settings = detector.threshold, detector.min_radius, self.grid
+        settings = config.threshold, config.min_radius, self.grid
         positions, tops = component_centres(centres, *settings, mask)
         positions, tops = positions[own := box.contains(positions)], tops[own]
         spare = _room_for(max(len(tops), self.capacity)) - len(tops)
-        steps = np.pad(np.floor(positions + 0.5 + 1e-6).astype(np.int32), [(0, spare), (0, 0)])
-        profiles = jax.device_get(measures_at(maps, steps, extent, self.grid))
-        return positions, tops, profiles, float(centres[box.slices].max())
+        bins = np.pad(np.floor(positions + 0.5 + 1e-6).astype(np.int32), [(0, spare), (0, 0)])
+        measures = jax.device_get(compiled_measures(maps, bins, extent, self.grid))
+        return positions, tops, measures, float(centres[box.slices].max())
 
 
 def _room_for(peaks: float) -> int:

@@ -5,26 +5,24 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from threading import Thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcell.blockwise import Budget, Mask, Result, Results, RunRecord, Shard, run_blocks
-from jaxcell.config import DetectorConfig
-from jaxcell.detection.blobs import blob_scales
-from jaxcell.detection.blocks import BlockStep
-from jaxcell.detection.frame import Frame, place
+from jaxcell._core import Box, Cells, Json, Shape, log
+from jaxcell._core.cells import row_type
+from jaxcell._core.progress import BlockProgress
+from jaxcell.blockwise import Budget, Mask, Result, Results, RunRecord, Shard, Threads
+from jaxcell.blockwise.executor import dispatch
+from jaxcell.blockwise.machines import Machine
+from jaxcell.blockwise.plan import Plan, Workload
 from jaxcell.detection.merge import merged_rows, pruning_margin, spooled
-from jaxcell.detection.model import Model, suited
-from jaxcell.detection.plan import Machine, Needs, Plan, chunks_in_steps, halo_of, plan_search
 from jaxcell.detection.scan import Scan
-from jaxcell.geometry import Box
-from jaxcell.intensity import Levels
+from jaxcell.detection.workload import detection_workload
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached
 from jaxcell.io.views import transposed
-from jaxcell.points import Cells, row_type
-from jaxcell.progress import BlockProgress, log
+from jaxcell.models import CellSettings, Detector, Frame, Levels, Model
 
 if TYPE_CHECKING:
     from jaxcell.blockwise.cluster import Cluster
@@ -33,208 +31,182 @@ if TYPE_CHECKING:
 PROBE = (64, 512, 512)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Search:
-    """Making one reads no voxels. Options that are None come from the model.
+    """Making one reads no voxels.
 
-    `part` tells this volume from others in the same run. `max_steps` limits a block.
+    `part` tells this volume from others in the same run. `max_bins` limits a block, and a `window`
+    is one that it shares with other small images.
     """
 
-    volume: Volume
-    model: Model | None
+    detector: Detector
     machine: Machine
-    diameter: float | None = None
-    threshold: float | None = None
     mask: Mask | None = None
-    shard: Shard | None = None
+    shard: Shard = Shard()
     part: int = 0
-    max_steps: float = math.inf
-    min_max: bool = False
+    max_bins: float = math.inf
+    window: Shape | None = None
 
-    def __post_init__(self) -> None:
-        self.take_model(dark=False)
-        grid = self.frame.grid
-        self.needs = Needs.of(self.card, grid, self.min_max)
-        # A cell inside the mask can be pruned by one outside, which has to be found too.
-        self.margin = pruning_margin(grid, self.detector, self.volume)
+    @property
+    def volume(self) -> Volume:
+        return self.detector.frame.volume
+
+    @cached_property
+    def workload(self) -> Workload:
+        return detection_workload(self.detector)
+
+    @cached_property
+    def margin(self) -> Shape:
+        """A cell inside the mask can be pruned by one outside, which has to be found too."""
+        return pruning_margin(self.detector)
+
+    @cached_property
+    def region(self) -> Box:
+        """The bins that all shards together search."""
         bounds = self.mask.bounds.grown(self.margin) if self.mask else Box.whole(self.volume.shape)
-        self.region = self.frame.steps_over(bounds)
-        self.own = self.share(self.shard) if self.shard else self.region
-
-    def take_model(self, dark: bool) -> None:
-        """The bundled models for dark and for bright cells share their grid, and so a plan."""
-        size, self.dark = self.volume.known_voxel_size, dark
-        self.model = self.model and suited(self.model, size, self.diameter, dark, self.volume.shape)
-        self.card = self.model.card if self.model else None
-        self.frame = place(self.volume, self.card, self.diameter)
-        grid = self.frame.grid
-        own = self.card.on(grid).finder if self.card else blob_scales(grid, self.min_max)
-        self.detector: DetectorConfig = replace(own, threshold=self.threshold or own.threshold)
+        return self.detector.frame.bins_over(bounds)
 
     def share(self, shard: Shard) -> Box:
-        halo = halo_of(self.frame.grid, self.needs, self.detector)
-        chunks = chunks_in_steps(self.volume, self.frame) or 0
-        return shard.share(self.region, tuple(2 * np.array(halo) + chunks))
+        cut = 2 * np.array(self.workload.halo) + (self.workload.chunks or 0)
+        return shard.share(self.region, tuple(cut))
 
-    def _is_wanted(self, steps: Box) -> bool:
-        return not self.mask or self.mask.touches(self.frame.voxels_under(steps).grown(self.margin))
+    def _is_wanted(self, bins: Box) -> bool:
+        voxels = self.detector.frame.voxels_under(bins)
+        return not self.mask or self.mask.touches(voxels.grown(self.margin))
 
     @cached_property
     def plan(self) -> Plan:
-        """For the steps that are this process's `own`."""
-        is_wanted = self._is_wanted if self.mask else None
-        return plan_search(
-            self.volume,
-            self.frame,
-            self.needs,
-            self.detector,
-            replace(self.machine, held=self.mask.edges.nbytes if self.mask else 0),
-            self.own if self.own.size else self.region,
-            is_wanted,
-            self.max_steps,
+        """For this process's share."""
+        machine = replace(self.machine, held=self.mask.edges.nbytes if self.mask else 0)
+        own, is_wanted = self.share(self.shard), self._is_wanted if self.mask else None
+        plan = self.workload.plan(
+            machine, own if own.size else self.region, is_wanted, self.max_bins
         )
+        if self.window is None:
+            return plan
+        return replace(plan, layout=replace(plan.layout, window=self.window), threads=Threads(1, 1))
 
     @cached_property
-    def source(self) -> Volume:
-        return cached(self.volume, self.plan.caching)
-
-    @cached_property
-    def reader(self) -> Frame:
-        """The frame, reading through the cache."""
-        return place(self.source, self.card, self.diameter)
+    def frame(self) -> Frame:
+        """The detector's, reading through the cache."""
+        return replace(self.detector.frame, volume=cached(self.volume, self.plan.caching))
 
     def release(self) -> None:
         """Free the cache and the sample."""
-        for name in "source", "reader":
-            vars(self).pop(name, None)
+        vars(self).pop("frame", None)
+
+    def with_detector(self, detector: Detector) -> "Search":
+        """For the other polarity. What has been read and compiled serves it too."""
+        other = replace(self, detector=detector)
+        if (detector.grid, other.workload.halo) == (self.detector.grid, self.workload.halo):
+            kept = vars(self).keys() & {"plan", "frame", "compiling"}
+            vars(other).update({name: vars(self)[name] for name in kept})
+        return other
+
+    @cached_property
+    def compiling(self) -> Thread:
+        """Starts when it is first asked for, and goes on while the sample is read."""
+        thread = Thread(target=Scan(self.detector, Levels(), self.plan.layout).compile)
+        thread.start()
+        return thread
 
     def blocks_left(self, done: Results) -> tuple[np.ndarray, np.ndarray]:
         """The indices of those to search, and of those that the mask leaves out."""
         layout = self.plan.layout
-        left = done.unfinished(layout) if self.own.size else np.arange(0)
+        left = done.unfinished(layout) if self.share(self.shard).size else np.arange(0)
         if not self.mask:
             return left, left[:0]
         wanted: np.ndarray = np.array([self._is_wanted(layout[i].write) for i in left], np.bool_)
         return left[wanted], left[~wanted]
 
-    def step(self, dark: bool, levels: Levels, keeps_map: bool = False) -> BlockStep:
-        frame, detector = replace(self.reader), self.detector
-        scan = Scan(
-            frame.view,
-            frame.grid,
-            levels,
-            dark,
-            self.model,
-            detector,
-            self.plan.layout,
-            self.min_max,
-        )
-        return BlockStep(scan, frame, detector, self.mask, keeps_map)
+    def levels(self, record: RunRecord) -> Levels:
+        def measure() -> Levels:
+            return replace(self.detector, frame=self.frame).levels()
 
-    def levels(self, dark: bool) -> Levels:
-        return self.reader.levels(dark, self.card.normalisation.offset if self.card else None)
+        return Levels(*record.settle(f"levels-{self.part}", measure))
 
-    def _levels(self, record: RunRecord, dark: bool) -> Levels:
-        return Levels(*record.settle(f"levels-{self.part}", lambda: self.levels(dark)))
-
-    def check_input(self, record: RunRecord) -> None:
+    def _probe(self) -> Box:
         """A tile of the sample shows tissue if any does, and has just been read."""
-
-        def probe() -> Box:
-            sample = self.reader.sample
-            box = sample.boxes[-1].scaled(sample.grid.binning).clipped(self.frame.turned.shape)
-            excess = np.maximum(np.subtract(box.shape, PROBE[-self.volume.ndim :]), 0) // 2
-            return self.frame.unturned(box.grown(-excess))
-
-        record.check_input(self.part, self.source, probe)
+        sample = self.frame.sample
+        box = sample.boxes[-1].scaled(sample.grid.binning).clipped(sample.volume.shape)
+        excess = np.maximum(np.subtract(box.shape, PROBE[-self.volume.ndim :]), 0) // 2
+        return self.frame.unturned(box.grown(-excess))
 
     def run(
         self,
         record: RunRecord,
         done: Results,
-        dark: bool,
         keeps_map: bool = False,
         cluster: "Cluster | None" = None,
     ) -> None:
         """Add to the record each block that is not `done`."""
-        self.check_input(record)
-        done = done.of_part(self.part)
-        if done.covers(self.own):
+        record.check_input(self.part, self.frame.volume, self._probe)
+        done, own, layout = done.of_part(self.part), self.share(self.shard), self.plan.layout
+        if done.covers(own):
             return
-        layout, threads = self.plan.layout, self.plan.threads
         left, masked = self.blocks_left(done)
         if len(done):
-            log.info(
-                "Continuing %s: %d of %d blocks are left", self.volume.name, len(left), len(layout)
-            )
-        step = self.step(dark, self._levels(record, dark), keeps_map)
-        if cluster:
-            results = cluster.map(step, left, threads.computing)
-        else:
-            if len(left) and not self.part:
-                Thread(target=step.scan.compile_peaks, args=[step.detector]).start()
-            results = run_blocks(map(layout.__getitem__, left), step.read, step.compute, threads)
-        voxels = self.frame.voxels_under(self.own).size / len(layout)
+            name = self.volume.name
+            log.info("Continuing %s: %d of %d blocks are left", name, len(left), len(layout))
+        detector = self.detector.reading(self.frame.volume)
+        scan = Scan(detector, self.levels(record), layout, self.mask, keeps_map)
+        if "compiling" in vars(self):
+            self.compiling.join()
+        voxels = self.frame.voxels_under(own).size / len(layout)
         progress = BlockProgress("Detecting", len(left), voxels)
-        for result in results:
+        for result in dispatch(scan, left, self.plan.threads, cluster, progress):
             record.add(self.part, result)
-            progress.advance()
         for index in masked:
             record.add(self.part, Result(layout[index].write))
 
     def rows(self, done: Results, budget: Budget) -> Iterator[np.ndarray]:
         """The cells, in pieces and in their final order."""
         budget = replace(budget, memory=budget.memory - self.machine.runtime)
-        return merged_rows(done.of_part(self.part), self.volume, self.frame, self.detector, budget)
+        return merged_rows(done.of_part(self.part), self.detector, budget)
 
-    def facts(self, record: RunRecord, done: Results, dark: bool) -> dict[str, Any]:
-        levels, headers = self._levels(record, dark), done.of_part(self.part).headers
-        maxima = "min-max" if self.min_max else "dog"
-        tops = headers["top"][np.isfinite(headers["top"])]
+    def facts(self, record: RunRecord, done: Results) -> Json:
+        tops = done.of_part(self.part).headers["top"]
+        tops, detector = tops[np.isfinite(tops)], self.detector
         return {
             "shape": self.volume.shape,
             "voxel_size": self.volume.known_voxel_size,
             "origin": np.broadcast_to(self.volume.origin, self.volume.ndim).tolist(),
-            "diameter": self.frame.grid.diameter,
-            "dark": dark,
-            "centres": "components" if self.card and self.card.components else maxima,
-            "detector": asdict(self.detector),
-            "levels": levels._asdict(),
+            "diameter": detector.grid.diameter,
+            "dark": detector.dark,
+            "centres": detector.centres,
+            "detector": asdict(detector.config),
+            "levels": self.levels(record)._asdict(),
             "blocks": len(tops),
             "top_score": float(tops.max(initial=0)),
         }
 
     def probability(self, done: Results) -> Volume:
         """The network's map from 0 to 255, on its grid and in the volume's order of axes."""
-        frame, read = self.frame, done.of_part(self.part).raster
-        steps = Volume("The probability map", frame.steps, np.dtype("u1"), frame.grid.spacing, read)
+        frame, read = self.detector.frame, done.of_part(self.part).raster
+        bins = Volume("The probability map", frame.bins, np.dtype("u1"), frame.grid.spacing, read)
         back = np.argsort(frame.order)
-        origin = 0.5 + (np.array(self.volume.origin) - 0.5) / frame.voxels_per_step[back]
-        return replace(transposed(steps, tuple(back)), origin=tuple(origin))
+        origin = 0.5 + (np.array(self.volume.origin) - 0.5) / frame.voxels_per_bin[back]
+        return replace(transposed(bins, tuple(back)), origin=tuple(origin))
 
 
-def find_cells(
+def search_volume(
     volume: Volume,
     model: Model | None,
-    diameter: float | None = None,
-    dark: bool | None = None,
-    threshold: float | None = None,
-    max_steps: float = math.inf,
+    cells: CellSettings = CellSettings(),
     mask: Mask | None = None,
     budget: Budget | None = None,
     levels: Levels | None = None,
-    min_max: bool = False,
+    max_bins: float = math.inf,
 ) -> Cells:
     """The short way, on this machine and with nothing kept. A crop takes its volume's `levels`."""
-    machine = Machine.here(budget or Budget.of())
-    search = Search(volume, model, machine, diameter, threshold, mask, None, 0, max_steps, min_max)
-    if dark is None:
-        dark = model is not None and model.card.dark
-    search.take_model(dark)
-    with RunRecord.temporary() as record:
+    budget = budget or Budget.of()
+    search = Search(
+        Detector.of(volume, model, cells), Machine.here(budget), mask, max_bins=max_bins
+    )
+    with RunRecord.open(None, {}) as record:
         if levels:
             record.settle("levels-0", lambda: levels)
-        search.run(record, record.results(), dark)
+        search.run(record, record.results())
         done = record.results()
-        rows = spooled(search.rows(done, machine.budget), row_type(volume.ndim), machine.budget)
-        return Cells.of(rows, volume.known_voxel_size, search.facts(record, done, dark))
+        rows = spooled(search.rows(done, budget), row_type(volume.ndim), budget)
+        return Cells.of(rows, volume.known_voxel_size, search.facts(record, done))

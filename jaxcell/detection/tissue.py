@@ -5,13 +5,14 @@ import math
 import numpy as np
 from scipy import ndimage
 
+from jaxcell._core import Box, Grid, round_up
+from jaxcell._core.progress import BlockProgress
 from jaxcell.blockwise import Block, Budget, Layout, Threads, run_blocks
-from jaxcell.detection.sample import read_binned
-from jaxcell.geometry import Box, Grid, round_up
-from jaxcell.intensity import BLOB_IN_NOISE, Levels
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached, unit_of
-from jaxcell.progress import BlockProgress
+from jaxcell.models import Levels
+from jaxcell.models.levels import BLOB_IN_NOISE
+from jaxcell.models.sample import read_binned
 
 MAX_MASK_VOXELS = 1 << 22
 TILE_VOXELS = 1 << 23
@@ -42,17 +43,17 @@ def _pooled(volume: Volume, diameter: float, sign: int, budget: Budget) -> tuple
     size = np.array(volume.known_voxel_size)
     binning = np.clip(np.rint(BIN * diameter / size), 1, volume.shape).astype(int)
     grid = Grid(volume.known_voxel_size, diameter, tuple(binning.tolist()))
-    steps, extent = grid.covering(volume.shape), math.prod(size * volume.shape)
+    shape, extent = grid.covering(volume.shape), math.prod(size * volume.shape)
     pool = round_up(
         max(POOL * diameter, (extent / MAX_MASK_VOXELS) ** (1 / volume.ndim)) / (size * binning), 1
     )
     tile = np.array(round_up(np.divide(unit_of(volume), binning), 1))
     side = math.isqrt(TILE_VOXELS // math.prod([*tile[:-2], *binning]))
     tile[-2:] = np.maximum(tile[-2:], side)
-    layout, window = Layout.tiles(steps, tuple(tile.tolist())), tuple(tile * binning)
+    layout, window = Layout.tiles(shape, tuple(tile.tolist())), tuple(tile * binning)
     source = cached(volume, budget.caching(volume, window, 0, budget.memory / 8))
     progress = BlockProgress("Finding tissue", len(layout), math.prod(window))
-    pools = round_up(np.divide(steps, pool), 1)
+    pools = round_up(np.divide(shape, pool), 1)
     brightest, total, count = np.full(pools, -np.inf, np.float32), np.zeros(pools), np.zeros(pools)
 
     def read(block: Block) -> np.ndarray:

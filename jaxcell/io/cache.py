@@ -14,8 +14,8 @@ from typing import IO
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Shape, copy_overlap
+from jaxcell._core import Box, InputError, Shape
+from jaxcell._core.geometry import copy_overlap
 from jaxcell.io.images import Volume
 
 # Smaller chunks are taken in groups, so that Python's work for each does not count.
@@ -180,5 +180,5 @@ class _Disk:
         except OSError as error:
             raise InputError(
                 f"Cannot write scratch data in {self.folder}: {error.strerror}. "
-                "Free some space or give another --scratch, and run again."
+                "Free some space or give another `scratch`, and run again."
             ) from error

@@ -3,24 +3,23 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from jaxcell.geometry import Lengths, tiles_of
+from jaxcell._core import Json, Lengths, tiles_of
 from jaxcell.io.images import Volume
 
-# Each file says what it is, so that only one of its kind is ever written over.
-LABELS, MAP, OUTLINES = "jaxcell labels", "jaxcell map", "jaxcell outlines"
+# Tells the outlines of `segment` from a file of points.
+OUTLINES = "jaxcell outlines"
 TILE, TILES_AT_ONCE, WRITERS = 256, 32, 4
 
 
-def ome_metadata(voxel_size: Lengths) -> dict[str, Any]:
+def ome_metadata(voxel_size: Lengths) -> Json:
     axes = "ZYX"[-len(voxel_size) :]
     return {"axes": axes, **{f"PhysicalSize{a}": s for a, s in zip(axes, voxel_size, strict=True)}}
 
 
-def write_tiff(path: Path, volume: Volume, kind: str) -> None:
+def write_tiff(path: Path, volume: Volume) -> None:
     """A calibrated, tiled OME-TIFF, of which only a few tiles are in memory at a time."""
     import tifffile
 
@@ -43,7 +42,7 @@ def write_tiff(path: Path, volume: Volume, kind: str) -> None:
         bigtiff=np.prod(volume.shape, dtype=float) * volume.dtype.itemsize > 4e9,
         photometric="minisblack",
         ome=True,
-        software=kind,
+        software="jaxcell",
         metadata=ome_metadata(volume.known_voxel_size),
     )
 
@@ -62,5 +61,5 @@ def write_geojson(path: Path, cells: Iterable[tuple[int, np.ndarray, Mapping[str
                     "measurements": measurements,
                 },
             }
-            file.write("," * bool(count) + "\n" + json.dumps(feature, separators=(",", ":")))
+            file.write(("," if count else "") + "\n" + json.dumps(feature, separators=(",", ":")))
         file.write("\n]}\n")

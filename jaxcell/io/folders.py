@@ -4,7 +4,7 @@ import glob
 from collections.abc import Callable
 from pathlib import Path
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError
 from jaxcell.io.formats import FILES, HDF5_SUFFIXES, is_image
 from jaxcell.io.places import is_path
 from jaxcell.io.points import READERS, is_points

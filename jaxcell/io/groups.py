@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError
 from jaxcell.io.folders import stem
-from jaxcell.io.tables import any_column, find_table
+from jaxcell.io.tables import TableSource, any_column, find_table
 
 IMAGE_COLUMNS = ("image", "file", "name")
 GROUP_COLUMNS = ("group", "slab", "animal", "region")
 
 
-def read_groups(path: Path, names: Collection[str]) -> dict[str, str]:
+def read_groups(path: TableSource, names: Collection[str]) -> dict[str, str]:
     """The group of each of these images. The table may name others too."""
 
     def is_header(row: list[str]) -> bool:
@@ -42,7 +42,7 @@ def read_groups(path: Path, names: Collection[str]) -> dict[str, str]:
     return groups
 
 
-def check_spellings(groups: Iterable[str], path: Path) -> None:
+def check_spellings(groups: Iterable[str], path: TableSource) -> None:
     """One group under two spellings would be split without a sign."""
     spellings: dict[str, str] = {}
     for group in groups:

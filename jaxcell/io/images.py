@@ -1,7 +1,7 @@
 """Any image on z, y, x axes, read box by box."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import sleep
@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell.channels import Channels
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Lengths, Shape, as_voxel_size, parse_lengths, times
+from jaxcell._core.channels import Channels
+from jaxcell._core.errors import InputError
+from jaxcell._core.geometry import Box, Lengths, Shape, as_voxel_size, parse_lengths, times
+from jaxcell._core.progress import counted
+from jaxcell._core.types import ChannelsLike, ImageLike, Json, LengthsLike
 from jaxcell.io.formats import open_source, reading
 from jaxcell.io.places import anchored, name_of
 from jaxcell.io.source import Source
@@ -58,6 +60,10 @@ class Volume:
         within = (slice(None, None, part.step) if isinstance(part, slice) else 0 for part in parts)
         return self.read(box)[tuple(within)]
 
+    def __repr__(self) -> str:
+        size = f"{times(self.voxel_size)} µm" if self.voxel_size else "unknown size"
+        return f"Volume({self.name}: {times(self.shape)} voxels of {size}, {self.dtype.base})"
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[...], dtype)
 
@@ -68,7 +74,7 @@ class Volume:
     def to_grey(self, values: np.ndarray) -> np.ndarray:
         if self.channels.count == 1:
             return values
-        return self.channels.grey(self.by_channel(values).astype(np.float32, order="C"))
+        return self.channels.grey(self.by_channel(values).astype(np.float32))
 
     def narrowed(self, channels: Channels) -> "Volume":
         """Some of the colours of an RGB volume, or its luminance."""
@@ -93,7 +99,7 @@ class Volume:
         if self.voxel_size is None:
             raise InputError(
                 f"{self.name} does not record its voxel size. "
-                f"Give it in µm with --voxel-size {','.join('ZYX'[-self.ndim :])}."
+                f"Give it in µm with `voxel_size` {','.join('ZYX'[-self.ndim :])}."
             )
         return self.voxel_size
 
@@ -105,14 +111,76 @@ class Volume:
     @classmethod
     def of(
         cls,
-        array: np.ndarray,
-        voxel_size: Any,
+        array: Any,
+        voxel_size: LengthsLike,
         name: str = "The array",
         channels: Channels = Channels(),
     ) -> "Volume":
-        sizes = tuple(map(float, voxel_size))
+        sizes = parse_lengths(voxel_size)
         shape, dtype = array.shape[: len(sizes)], np.dtype((array.dtype, array.shape[len(sizes) :]))
         return cls(name, shape, dtype, sizes, lambda box: array[box.slices], channels=channels)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read an image. `open_image` describes the fields.
+
+    Channels that are `inherited`, from a model, were not named in this call. One such channel is
+    also read from an image that holds nothing else.
+    """
+
+    voxel_size: Lengths | None = None
+    axes: str | None = None
+    channels: Channels = Channels()
+    level: int = 0
+    time: int | None = None
+    inherited: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        voxel_size: LengthsLike | None = None,
+        axes: str | None = None,
+        channel: ChannelsLike | None = None,
+        background_channel: int | None = None,
+        level: int = 0,
+        time: int | None = None,
+        trained_on: Channels | None = None,
+    ) -> "Reading":
+        """Channels that are not named are those that a model was `trained_on`."""
+        size = None if voxel_size is None else parse_lengths(voxel_size)
+        level, time = int(level), None if time is None else int(time)
+        if trained_on and channel is None:
+            if background_channel is None:
+                return cls(size, axes, trained_on, level, time, inherited=True)
+            channel = trained_on.signal or None
+        return cls(size, axes, Channels.of(channel, background_channel), level, time)
+
+    def open(self, image: ImageLike) -> Volume:
+        if isinstance(image, Volume):
+            size = self.voxel_size and as_voxel_size(self.voxel_size, image.ndim, image.name)
+            volume = replace(image, voxel_size=size or image.voxel_size)
+            return volume.narrowed(self.channels) if volume.channels.colour else volume
+        stack, channels = Stack.open(image, self), self.channels
+        if self.inherited and channels.count == 1 == stack.size(stack.channel_axis):
+            channels = Channels()
+        volume = _finite(stack, _chosen(stack, channels, stack.check_index("t", self.time)))
+        return replace(volume, read=_Reopening(volume.read, self, anchored(image)))
+
+    @property
+    def options(self) -> Json:
+        """As a record keeps them."""
+        return {"axes": self.axes, "level": self.level, "time": self.time} | self.channels.options
+
+    def coarser_levels(self, image: ImageLike) -> Iterator[Volume]:
+        levels = range(self.level + 1, open_source(image).levels)
+        return (replace(self, level=level).open(image) for level in levels)
+
+    def open_colours(self, image: ImageLike) -> Volume | None:
+        """The image in colour, if it is RGB."""
+        stack = Stack.open(image, self)
+        is_rgb = stack.size("s") >= 3 and stack.channel_axis == "s"
+        return replace(self, channels=Channels(colour=True)).open(image) if is_rgb else None
 
 
 @dataclass(frozen=True)
@@ -126,14 +194,14 @@ class Stack:
     voxel_size: Lengths | None
 
     @classmethod
-    def open(cls, image: Any, voxel_size: Any, axes: str | None, level: int = 0) -> "Stack":
-        name, source = name_of(image), open_source(image, level)
+    def open(cls, image: ImageLike, how: Reading = Reading()) -> "Stack":
+        name, source, voxel_size = name_of(image), open_source(image, how.level), how.voxel_size
         if source.dtype.kind not in "buif" or 0 in source.shape:
             raise InputError(
                 f"{name} has {times(source.shape)} values of {source.dtype}: not an image."
             )
-        axes = _checked_axes(source, axes, name)
-        wants_3d = voxel_size is not None and len(parse_lengths(voxel_size)) == 3
+        axes = _checked_axes(source, how.axes, name)
+        wants_3d = voxel_size is not None and len(voxel_size) == 3
         planes = source.shape[axes.index("z")] if "z" in axes else 1
         space = "zyx" if planes > 1 or (wants_3d and ("z" in axes or source.squeezed)) else "yx"
         if voxel_size is None:
@@ -149,15 +217,14 @@ class Stack:
 
     def check_index(self, axis: str, index: int | None) -> int:
         """The channel or time point. None will do where there is only one."""
-        count, (what, option) = self.size(axis), ("channel", "--channel")
+        count, (what, option) = self.size(axis), ("channel", "`channel`")
         if axis == "t":
-            what, option = "time point", "--time"
+            what, option = "time point", "`time`"
         if not 0 <= (index or 0) < count or (index is None and count > 1):
-            planes = f" If they are planes, give --axes {self.axes.replace('t', 'z')}."
-            raise InputError(
-                f"{self.name} has {count} {what}{'s' * (count > 1)}. Choose one with {option}, "
-                f"from 0 to {count - 1}.{planes * (axis == 't' and 'z' not in self.axes)}"
-            )
+            cure = f"Choose one with {option}, from 0 to {count - 1}."
+            if axis == "t" and "z" not in self.axes:
+                cure += f" If they are planes, give `axes={self.axes.replace('t', 'z')!r}`."
+            raise InputError(f"{self.name} has {counted(count, what)}. {cure}")
         return index or 0
 
     def volume(self, **indices: int) -> Volume:
@@ -195,10 +262,10 @@ class Stack:
 
 
 def open_image(
-    image: Any,
-    voxel_size: Any = None,
+    image: ImageLike,
+    voxel_size: LengthsLike | None = None,
     axes: str | None = None,
-    channel: Any = None,
+    channel: ChannelsLike | None = None,
     level: int = 0,
     time: int | None = None,
     *,
@@ -212,55 +279,28 @@ def open_image(
     three values. RGB is read as its luminance, or in `colour`. Colours and several channels lie
     along a last axis of what is read.
     """
-    channels = replace(Channels.of(channel, background_channel), colour=colour and channel is None)
-    return open_channels(image, voxel_size, axes, channels, level, time)
-
-
-def open_channels(
-    image: Any,
-    voxel_size: Any,
-    axes: str | None,
-    channels: Channels,
-    level: int = 0,
-    time: int | None = None,
-    or_only: bool = False,
-) -> Volume:
-    """With `or_only`, an image of a single channel is read whichever was asked for."""
-    stack = Stack.open(image, voxel_size, axes, level)
-    if or_only and stack.size(stack.channel_axis) == 1:
-        channels = Channels()
-    volume = _finite(stack, _chosen(stack, channels, stack.check_index("t", time)))
-    arguments = anchored(image), voxel_size, axes, channels, level, time
-    return replace(volume, read=Reader(volume.read, open_channels, arguments))
-
-
-def open_colours(
-    image: Any, voxel_size: Any, axes: str | None, level: int, time: int | None
-) -> Volume | None:
-    """The image in colour, if it is RGB."""
-    stack = Stack.open(image, voxel_size, axes, level)
-    if stack.size("s") < 3 or stack.channel_axis != "s":
-        return None
-    return open_channels(image, voxel_size, axes, Channels(colour=True), level, time)
+    how = Reading.of(voxel_size, axes, channel, background_channel, level, time)
+    channels = replace(how.channels, colour=colour and channel is None)
+    return replace(how, channels=channels).open(image)
 
 
 @dataclass(frozen=True)
-class Reader:
+class _Reopening:
     """Pickled for another machine, it opens the image again there."""
 
     read: Callable[[Box], np.ndarray]
-    opener: Callable[..., Volume]
-    arguments: tuple[Any, ...]
+    how: Reading
+    image: ImageLike
 
     def __call__(self, box: Box) -> np.ndarray:
         return self.read(box)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.opener, *self.arguments)
+    def __reduce__(self) -> tuple[Callable, tuple]:
+        return _reopen, (self.how, self.image)
 
 
-def _reopen(opener: Callable[..., Volume], *arguments: Any) -> Callable[[Box], np.ndarray]:
-    return opener(*arguments).read
+def _reopen(how: Reading, image: ImageLike) -> Callable[[Box], np.ndarray]:
+    return how.open(image).read
 
 
 def _checked_axes(source: Source, option: str | None, name: str) -> str:
@@ -268,13 +308,13 @@ def _checked_axes(source: Source, option: str | None, name: str) -> str:
     if option is None and source.axes is None and rank not in (2, 3):
         raise InputError(
             f"{name} has {rank} dimensions ({times(source.shape)}) and does not name them. "
-            "Give --axes, such as czyx."
+            "Give `axes`, such as czyx."
         )
     axes = (option or source.axes or "zyx"[-rank:]).lower()
     if not (len(axes) == len(set(axes)) == rank and set("yx") <= set(axes) <= set("zyxcst")):
         raise InputError(
             f"{name} has shape {times(source.shape)}, which the axes {axes!r} do not fit. Give "
-            "--axes with a letter for each dimension: z, y, x, c (channels), s (RGB) or t."
+            "`axes` with a letter for each dimension: z, y, x, c (channels), s (RGB) or t."
         )
     return axes
 
@@ -326,3 +366,13 @@ def _finite(stack: Stack, stored: Volume) -> Volume:
         return values
 
     return replace(stored, dtype=np.dtype((np.float32, stored.dtype.shape)), read=read)
+
+
+def common_rank(volumes: Sequence[Volume]) -> int:
+    for volume in volumes:
+        if len(volume.known_voxel_size) != volumes[0].ndim:
+            raise InputError(
+                f"{volumes[0].name} is {volumes[0].ndim}D and {volume.name} is {volume.ndim}D. "
+                "Keep one kind in a folder."
+            )
+    return volumes[0].ndim

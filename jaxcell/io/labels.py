@@ -1,23 +1,21 @@
 """Images whose values name regions."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box
+from jaxcell._core import Box, ImageLike, InputError, LengthsLike
 from jaxcell.io.cache import tile_for
-from jaxcell.io.images import Stack, Volume
+from jaxcell.io.images import Reading, Stack, Volume
 
 MAX_REGION_ID = 1 << 53
 # Atlases often name no unit. Their voxels are from 5 to 500 µm, so these can be only one thing.
 UNITLESS_MICROMETRES, UNITLESS_MILLIMETRES = (5, 500), (0.005, 0.5)
 
 
-def open_stack(image: Any, voxel_size: Any = None, level: int = 0) -> Stack:
+def open_stack(image: ImageLike, voxel_size: LengthsLike | None = None, level: int = 0) -> Stack:
     """An image of an atlas, or of labels that came from one."""
-    stack = Stack.open(image, voxel_size, None, level)
+    stack = Stack.open(image, Reading.of(voxel_size, level=level))
     if stack.size("s") * stack.size("c") * stack.size("t") > 1:
         raise InputError(f"{stack.name} has colours or channels. Give one value for each voxel.")
     sizes = np.array([stack.source.unitless.get(axis, 0) for axis in stack.space])
@@ -27,7 +25,7 @@ def open_stack(image: Any, voxel_size: Any = None, level: int = 0) -> Stack:
     return stack
 
 
-def open_labels(image: Any, voxel_size: Any = None, level: int = 0) -> Volume:
+def open_labels(image: ImageLike, voxel_size: LengthsLike | None = None, level: int = 0) -> Volume:
     """Whole numbers from 0, which never pass through a float on our side."""
     stored = open_stack(image, voxel_size, level).volume()
     if stored.dtype.kind == "u" and stored.dtype.itemsize <= 4:

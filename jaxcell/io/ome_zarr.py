@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import tensorstore
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Shape, round_up
+from jaxcell._core import Box, InputError, Json, Shape, round_up
 from jaxcell.io.formats.zarr import COLOURS
 from jaxcell.io.images import Volume
-from jaxcell.io.outputs import check_writable, write_json
+from jaxcell.io.outputs import write_json
 from jaxcell.io.places import Place
 
 CHUNK = {2: (512, 512), 3: (32, 128, 128)}
@@ -23,6 +22,7 @@ SHARD = {2: (4096, 4096), 3: (64, 512, 512)}
 # Past this size shards are twice as wide, which keeps a brain to about 100,000 files.
 MANY_VOXELS = 10**11
 SMALLEST_SIDE = 256
+ZARR_SUFFIXES = (".zarr",)
 CODECS = [
     {"name": "bytes", "configuration": {"endian": "little"}},
     {"name": "blosc", "configuration": {"cname": "zstd", "clevel": 1, "shuffle": "shuffle"}},
@@ -131,7 +131,7 @@ class Pyramid:
             "datasets": [self._dataset(level) for level in self.levels],
             "type": self.method,
         }
-        ome: dict[str, Any] = {"version": "0.5", "multiscales": [image]}
+        ome: Json = {"version": "0.5", "multiscales": [image]}
         if "s" in self.axes:
             top = np.iinfo(self.like.dtype).max if self.like.dtype.kind in "iu" else 1
             window = {"min": 0, "start": 0, "end": top, "max": top}
@@ -141,7 +141,7 @@ class Pyramid:
         group = {"zarr_format": 3, "node_type": "group", "attributes": {"ome": ome}}
         write_json(folder / "zarr.json", group)
 
-    def _dataset(self, level: Level) -> dict[str, Any]:
+    def _dataset(self, level: Level) -> Json:
         """A translation is the position of the first voxel's centre."""
         size, factors = np.array(self.like.known_voxel_size), np.array(level.factors)
         scale, shift = size * factors, size * (self.like.origin + (factors - 1) / 2)
@@ -159,12 +159,3 @@ def _writing(folder: Path) -> Iterator[None]:
     except ValueError as error:  # TensorStore's only exception
         cause = str(error).split(" [source locations")[0][-200:]
         raise InputError(f"Cannot write {folder}: {cause}. Mend that and run again.") from error
-
-
-def check_pyramid_output(path: Path, inputs: list[Path]) -> None:
-    """An image may be someone's only copy, so none is ever replaced."""
-    check_writable(path, inputs)
-    if path.suffix.lower() != ".zarr":
-        raise InputError(f"Cannot write {path}: the name of an OME-Zarr image ends in .ome.zarr.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{path} exists already. Delete it, or choose another name.")

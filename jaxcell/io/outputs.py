@@ -1,47 +1,94 @@
 """Outputs are checked before the work starts, and appear whole or not at all."""
 
 import errno
+import glob
 import hashlib
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError, Json
 
-SIGNED_BYTES = 1 << 16
-
-
-def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse an output that would replace an input or cannot be made. Creates nothing."""
-    for source in inputs:
-        if source.resolve().is_relative_to(path.resolve()):
-            raise InputError(f"Writing {path} would replace the input {source}. Choose another -o.")
-    with (
-        writing(path),
-        tempfile.TemporaryDirectory(dir=folder_above(path), prefix=".jaxcell-") as probe,
-    ):
-        (Path(probe) / path.name).touch()
+# Beside outputs that have no record of their own: the kind and the digest of each, line by line.
+LEDGER = ".jaxcell-written"
 
 
-def check_output(
-    path: Path, suffixes: Sequence[str], kind: str, inputs: Iterable[Path] = ()
-) -> None:
-    """Refuse also to replace a file, unless the text `kind` near an end shows it to be ours."""
-    check_writable(path, inputs)
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise InputError(
-            f"Cannot write {path}: it is a file whose name ends in {' or '.join(suffixes)}."
-        )
-    if path.exists():
-        with path.open("rb") as file:
-            start = file.read(SIGNED_BYTES)
-            file.seek(max(0, path.stat().st_size - SIGNED_BYTES))
-            if kind.encode() not in start + file.read():
-                raise InputError(f"{path} holds something else. Choose another name, or delete it.")
+@dataclass(frozen=True)
+class Output:
+    """A file or folder to write. It replaces only what jaxcell wrote and nobody has edited.
+
+    Making one checks it and creates nothing. Where the output has a record of its own,
+    `is_unedited` consults that; any other is noted in its folder's ledger.
+    """
+
+    path: Path
+    kind: str
+    suffixes: Sequence[str] = ()
+    inputs: Sequence[Path] = ()
+    is_unedited: Callable[[Path], bool] | None = None
+
+    def __post_init__(self) -> None:
+        path = self.path
+        for source in self.inputs:
+            if source.resolve().is_relative_to(path.resolve()):
+                raise InputError(
+                    f"Writing {path} would replace the input {source}. Choose another name."
+                )
+        with writing(path), tempfile.TemporaryDirectory(dir=folder_above(path)) as probe:
+            (Path(probe) / path.name).touch()
+        if self.suffixes and path.suffix.lower() not in self.suffixes:
+            raise InputError(f"Cannot write {path}: its name ends in {' or '.join(self.suffixes)}.")
+        self.check()
+
+    def check(self) -> None:
+        """Again after long work, during which the earlier one may have been corrected."""
+        is_ours = self.is_unedited or self._is_in_ledger
+        if self.path.exists() and not (_holds_nothing(self.path) or is_ours(self.path)):
+            raise InputError(
+                f"{self.path} exists, and is not an unedited {self.kind} of jaxcell's. It may "
+                "hold something else, or corrections. Choose another name, or move it away."
+            )
+
+    @property
+    def _ledger(self) -> Path:
+        return self.path.resolve().parent / LEDGER
+
+    def _entry(self, path: Path) -> bytes:
+        return f"{self.kind} {digest(path)}\n".encode()
+
+    def _is_in_ledger(self, path: Path) -> bool:
+        has_ledger = path.is_file() and self._ledger.is_file()
+        return has_ledger and self._entry(path) in self._ledger.read_bytes()
+
+    @contextmanager
+    def writing(self, within: Path | None = None) -> Iterator[Path]:
+        """A scratch path, as of `atomic`."""
+        with atomic(self.path, within) as scratch:
+            yield scratch
+            self.check()
+            if self.is_unedited is None and scratch.is_file():
+                with self._ledger.open("ab") as ledger:
+                    ledger.write(self._entry(scratch))
+
+    def write(self, content: bytes) -> None:
+        with self.writing() as scratch:
+            scratch.write_bytes(content)
+
+
+def _holds_nothing(path: Path) -> bool:
+    """An empty points file beside its image does say something: that there are no cells."""
+    if path.is_dir():
+        return not any(path.iterdir())
+    namesakes = set(path.parent.glob(glob.escape(path.name.partition(".")[0]) + ".*"))
+    return not path.stat().st_size and namesakes <= {path}
 
 
 def folder_above(path: Path) -> Path:
@@ -60,16 +107,30 @@ def atomic(path: Path, within: Path | None = None) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         if within is None or within.stat().st_dev != path.parent.stat().st_dev:
             within = path.parent
-        with tempfile.TemporaryDirectory(dir=within, prefix=".jaxcell-") as scratch:
-            new, old = Path(scratch) / f"new{path.suffix}", Path(scratch) / "old"
+        # Not by mkdtemp, whose private permissions stay with a moved file on Windows.
+        (scratch := within / f".jaxcell-{uuid.uuid4().hex[:12]}").mkdir()
+        new = scratch / f"new{path.suffix}"
+        try:
             yield new
-            if new.is_dir() and path.is_dir():
-                os.replace(path, old)
-            try:
-                os.replace(new, path)
-            finally:
-                if old.exists() and not path.exists():
-                    os.replace(old, path)
+        except BaseException:
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise
+        _move_into_place(new, path)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _move_into_place(new: Path, path: Path) -> None:
+    old = new.with_name("old")
+    try:
+        if path.exists() and (new.is_dir() or path.is_dir()):
+            os.replace(path, old)
+        os.replace(new, path)
+    except OSError as error:
+        if old.exists():
+            os.replace(old, path)
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. The finished result is kept as {new}."
+        ) from error
 
 
 @contextmanager
@@ -79,7 +140,7 @@ def writing(path: object) -> Iterator[None]:
     except OSError as error:
         cause = error.strerror or error
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        cure = "Free some space and run again" if is_full else "Choose another place with -o"
+        cure = "Free some space and run again" if is_full else "Choose another place"
         raise InputError(f"Cannot write {path}: {cause}. {cure}.") from error
 
 
@@ -88,14 +149,14 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write(json.dumps(content, indent=2) + "\n")
         file.flush()
         os.fsync(file.fileno())
 
 
-def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any] | None:
+def read_versioned(path: Path, kind: str, newest: int) -> Json | None:
     """One of our JSON files, or None if `path` is not a file of this `kind`."""
     try:
         content = json.loads(path.read_bytes())
@@ -110,3 +171,8 @@ def read_versioned(path: Path, kind: str, newest: int) -> dict[str, Any] | None:
             "Upgrade jaxcell."
         )
     return content
+
+
+@cache
+def jaxcell_version() -> str:
+    return version("jaxcell")

@@ -6,18 +6,18 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeGuard
 from urllib.parse import unquote, urlsplit
 
 import tensorstore
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError, Json, PathLike
 
 # TensorStore would otherwise try a dead server for a quarter of an hour.
 RETRIES = {"max_retries": 4, "initial_delay": "0.25s"}
 
 
-def is_path(value: object) -> bool:
+def is_path(value: object) -> TypeGuard[PathLike]:
     return isinstance(value, str | os.PathLike)
 
 
@@ -34,15 +34,15 @@ def without_secrets(text: str) -> str:
     return re.sub(r"(\w+://)(?:[^/\s]*@)?([^\s?\"]*)(?:\?[^\s\"]*)?", r"\1\2", text)
 
 
-def name_of(image: Any) -> str:
+def name_of(image: object) -> str:
     return without_secrets(str(image)) if is_path(image) else "The array"
 
 
-def local_paths(*images: Any) -> list[Path]:
+def local_paths(*images: object) -> list[Path]:
     return [Path(image).resolve() for image in images if is_path(image) and not is_url(image)]
 
 
-def recorded_name(image: Any) -> str | None:
+def recorded_name(image: object) -> str | None:
     return name_of(anchored(image)) if is_path(image) else None
 
 
@@ -66,7 +66,7 @@ class Place:
     prefix: str = ""
 
     @classmethod
-    def of(cls, address: str | Path) -> "Place":
+    def of(cls, address: PathLike) -> "Place":
         if not is_url(address):
             return cls({"driver": "file"}, PurePosixPath(Path(address).resolve().as_posix()))
         # Neuroglancer's links name the format first.
@@ -100,7 +100,7 @@ class Place:
         path = str(self.path).rstrip("/") + "/"
         return self.store | {"path": path.lstrip("/") if "bucket" in self.store else path}
 
-    def json(self) -> dict[str, Any]:
+    def json(self) -> Json:
         """The content of this file, or nothing if there is none."""
         folder = tensorstore.KvStore.open(self.parent._folder(), context=_context()).result()
         try:
@@ -111,6 +111,12 @@ class Place:
                 return {}
             raise
 
-    def array(self, spec: dict[str, Any], **options: Any) -> tensorstore.TensorStore:
+    def array(self, spec: Json, **options: Any) -> tensorstore.TensorStore:
         spec = spec | {"kvstore": self._folder()}
         return tensorstore.open(spec, context=_context(), **options).result()
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """Absolute where there is no other way, as between two drives of Windows."""
+    path, folder = path.resolve(), folder.resolve()
+    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()

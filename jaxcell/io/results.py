@@ -1,24 +1,22 @@
 """Several files that make one result, with a JSON record of what was written."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from jaxcell.errors import InputError
-from jaxcell.io.outputs import atomic, check_writable, digest, read_versioned, write_json
+from jaxcell._core import Findings, Json, PathLike
+from jaxcell.io.outputs import Output, digest, jaxcell_version, read_versioned, write_json
+from jaxcell.io.places import relative_path
 from jaxcell.io.tables import as_csv
-from jaxcell.results import Findings
 
 # The newest version of each format.
 VERSIONS = {"counts": 1, "registration": 1, "layers": 1, "stereology": 1, "cohort": 1}
 DIGITS = 15
 
 
-def read_result(record: Path, kind: str) -> dict[str, Any] | None:
+def read_result(record: Path, kind: str) -> Json | None:
     return read_versioned(record, f"jaxcell-{kind}", VERSIONS[kind])
 
 
@@ -31,25 +29,21 @@ def table_bytes(table: Findings) -> bytes:
 class ResultFiles:
     """Replaces only what an earlier run wrote and nobody has edited. Other files stay.
 
-    In a folder that is `its_own`, what the earlier run wrote and this one does not is removed.
+    In a folder that it owns, what the earlier run wrote and this one does not is removed.
     """
 
     record: Path
     kind: str
     inputs: list[Path] = field(default_factory=list)
-    its_own: bool = False
+    owns_folder: bool = False
 
     @classmethod
-    def in_folder(cls, folder: str | Path, kind: str, inputs: list[Path]) -> "ResultFiles":
-        if Path(folder).is_file():
-            raise InputError(f"{folder} is a file, and the output is a folder. Choose another -o.")
-        return cls(Path(folder, f"{kind}.json"), kind, inputs, its_own=True)
+    def in_folder(cls, folder: PathLike, kind: str, inputs: list[Path]) -> "ResultFiles":
+        return cls(Path(folder, f"{kind}.json"), kind, inputs, owns_folder=True)
 
     def __post_init__(self) -> None:
-        check_writable(self.record, self.inputs)
         earlier = read_result(self.record, self.kind)
-        if earlier is None and self.record.exists():
-            raise InputError(f"{self.record} holds something else. Choose another -o.")
+        Output(self.record, f"record of {self.kind}", (), self.inputs, lambda _: bool(earlier))
         self.earlier: dict[str, str] = (earlier or {}).get("files", {})
 
     @property
@@ -57,34 +51,28 @@ class ResultFiles:
         return self.record.parent
 
     def _name(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self.folder)).as_posix()
+        return (PurePosixPath(relative_path(path.parent, self.folder)) / path.name).as_posix()
 
     def _is_ours(self, path: Path) -> bool:
         name = self._name(path)
         return name in self.earlier and path.is_file() and self.earlier[name] == digest(path)
 
-    def check(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            check_writable(path, self.inputs)
-            if path.exists() and (path.is_dir() or path.stat().st_size) and not self._is_ours(path):
-                raise InputError(
-                    f"{path} was edited, or is not a result of this command. "
-                    "Choose another output, or delete it."
-                )
+    def output(self, path: Path, suffixes: Sequence[str] = ()) -> Output:
+        return Output(path, f"result of {self.kind}", suffixes, self.inputs, self._is_ours)
 
     @contextmanager
     def writing(self, paths: list[Path], facts: Mapping[str, Any]) -> Iterator[list[Path]]:
         """A scratch path for each. None takes its place before all are written."""
-        self.check(paths)
+        outputs = list(map(self.output, paths))
         with ExitStack() as stack:
-            scratch = [stack.enter_context(atomic(path)) for path in paths]
+            scratch = [stack.enter_context(output.writing()) for output in outputs]
             yield scratch
             files = dict(zip(map(self._name, paths), map(digest, scratch), strict=True))
             about = {"format": f"jaxcell-{self.kind}", "version": VERSIONS[self.kind]}
-            kept = {} if self.its_own else self.earlier
-            content = about | {"jaxcell": version("jaxcell"), **facts, "files": kept | files}
+            kept = {} if self.owns_folder else self.earlier
+            content = about | {"jaxcell": jaxcell_version(), **facts, "files": kept | files}
             write_json(self.record, content)
-        if self.its_own:
+        if self.owns_folder:
             self._remove(self.earlier.keys() - files.keys())
 
     def _remove(self, names: Iterable[str]) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError
 from jaxcell.io.tables import (
     NAMED_SEPARATORS,
     Table,
+    TableSource,
     any_column,
     find_column,
     find_table,
@@ -32,7 +32,7 @@ class Sheet:
     lines: np.ndarray
 
     @classmethod
-    def read(cls, path: Path, is_header: Callable[[list[str]], bool]) -> "Sheet | None":
+    def read(cls, path: TableSource, is_header: Callable[[list[str]], bool]) -> "Sheet | None":
         def is_wide(header: list[str]) -> bool:
             return len(header) > 1 and is_header(header)
 
@@ -52,7 +52,7 @@ class Sheet:
         return cls(table, list(map(table.name, table.header)), texts, numbers)
 
     @classmethod
-    def with_column(cls, path: Path, name: str, cure: str = "") -> "Sheet":
+    def with_column(cls, path: TableSource, name: str, cure: str = "") -> "Sheet":
         sheet = cls.read(path, lambda header: name.lower() in map(str.lower, header))
         if sheet is None:
             widest = cls.read(path, lambda header: not any(map(is_number, header[1:])))
@@ -64,7 +64,7 @@ class Sheet:
         return sheet
 
     @property
-    def path(self) -> Path:
+    def path(self) -> TableSource:
         return self.table.path
 
     def rows(self, kept: Sequence[int] | np.ndarray) -> "Sheet":
@@ -96,7 +96,7 @@ class Sheet:
                 raise InputError(
                     f"{self.path}, line {self.lines[row, columns[i]]}: {self.header[columns[i]]} "
                     f"is {texts[row, i][:40]!r}, which is not a number. Mend it, empty the cell, "
-                    "or give --ignore."
+                    "or give `ignore`."
                 )
         return values
 
@@ -117,7 +117,7 @@ def is_counts(header: list[str]) -> bool:
     return any_column(header, ["region_id"]) is not None
 
 
-def read_counts(path: Path) -> Sheet:
+def read_counts(path: TableSource) -> Sheet:
     if (counts := Sheet.read(path, is_counts)) is None:
         raise InputError(f"{path} has no column region_id, so it is no result of jaxcell count.")
     return counts

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Lengths, Shape
+from jaxcell._core import Box, InputError, Lengths, Shape
+from jaxcell._core.progress import counted
 
 Level = TypeVar("Level")
 
@@ -111,8 +111,8 @@ def stacked(like: Source, axes: str, counts: Shape, read: Callable[..., np.ndarr
 def choose_level(levels: Sequence[Level], level: int, name: object) -> Level:
     if not 0 <= level < len(levels):
         raise InputError(
-            f"{name} has {len(levels)} level{'s' * (len(levels) > 1)}. "
-            f"Choose one with --level, from 0 to {len(levels) - 1}."
+            f"{name} has {counted(len(levels), 'level')}. "
+            f"Choose one with `level`, from 0 to {len(levels) - 1}."
         )
     return levels[level]
 

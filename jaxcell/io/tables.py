@@ -4,6 +4,7 @@ import csv
 import difflib
 import io
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +12,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.progress import listed
+from jaxcell._core import InputError, listed
+from jaxcell._core.types import DataFrame, TableLike
 
 # Names may hold spaces, so a table of them is never split there.
 NAMED_SEPARATORS = ",;\t|"
@@ -42,7 +43,7 @@ class Table:
     In a table that is not `numeric`, a row may start with a name such as #12.
     """
 
-    path: Path
+    path: "TableSource"
     header: list[str]
     first_line: int
     separator: str
@@ -117,7 +118,9 @@ class Table:
 
     def _plain_numbers(self, columns: list[int]) -> np.ndarray | None:
         """A large table twenty times as fast, if nothing in it needs a second look."""
-        if self.separator in "; " or self.path.stat().st_size < LARGE_TABLE_BYTES:
+        if not isinstance(self.path, Path) or self.separator in "; ":
+            return None
+        if self.path.stat().st_size < LARGE_TABLE_BYTES:
             return None
         import pyarrow
         from pyarrow import compute
@@ -189,7 +192,34 @@ def is_missing(text: str) -> bool:
     return text.strip().lower() in MISSING
 
 
-def read_lines(path: Path) -> Iterator[str]:
+@dataclass(frozen=True, eq=False)
+class FrameSource:
+    """A data frame that is read as its CSV file would be."""
+
+    frame: DataFrame
+    name = "The data frame"
+    parent = Path()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+TableSource = Path | FrameSource
+
+
+def is_data_frame(given: object) -> TypeGuard[DataFrame]:
+    return hasattr(given, "to_csv")
+
+
+def table_source(given: TableLike) -> TableSource:
+    return Path(given) if isinstance(given, str | os.PathLike) else FrameSource(given)
+
+
+def read_lines(path: TableSource) -> Iterator[str]:
+    if isinstance(path, FrameSource):
+        has_names = path.frame.index.name is not None or path.frame.index.dtype.kind not in "iu"
+        yield from path.frame.to_csv(index=has_names).splitlines()
+        return
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.stat().st_size > MAX_TABLE_BYTES:
@@ -204,7 +234,7 @@ def read_lines(path: Path) -> Iterator[str]:
 
 
 def find_table(
-    path: Path,
+    path: TableSource,
     is_header: Callable[[list[str]], bool],
     numeric: bool = True,
     separators: str = SEPARATORS,
@@ -255,7 +285,7 @@ def any_column(header: Sequence[str], names: Iterable[str]) -> int | None:
     return next((plain.index(name) for name in names if name in plain), None)
 
 
-def read_names(path: Path, columns: Sequence[str]) -> list[str]:
+def read_names(path: TableSource, columns: Sequence[str]) -> list[str]:
     """The first of these columns of a table, or else the lines of a plain list."""
 
     def is_header(header: list[str]) -> bool:
@@ -269,7 +299,7 @@ def read_names(path: Path, columns: Sequence[str]) -> list[str]:
 
 def as_text(value: str) -> str:
     """What a spreadsheet would run as a formula gets an apostrophe."""
-    return "'" * value.lstrip().startswith(FORMULA_SIGNS) + value
+    return ("'" if value.lstrip().startswith(FORMULA_SIGNS) else "") + value
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 7) -> bytes:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from jaxcell.geometry import Box, Lengths, Shape
+from jaxcell._core import Box, Lengths, Shape
 from jaxcell.io.images import Volume
 
 
@@ -57,13 +58,12 @@ def resampled(volume: Volume, voxel_size: Lengths) -> Volume:
 
     def read(box: Box) -> np.ndarray:
         spans = zip(box.slices, factors, volume.shape, strict=True)
-        matrices, starts, stops = zip(*(_weights(*span) for span in spans), strict=True)
-        values = volume.read(Box.of(starts, stops)).astype(np.float32)
-        for axis in np.argsort(-factors, kind="stable"):  # shrink first, to move less
+        taps, weights = zip(*(_interpolation(*span) for span in spans), strict=True)
+        old = Box.of((each.min() for each in taps), (each.max() + 1 for each in taps))
+        values = volume.read(old).astype(np.float32)
+        for axis in np.argsort(-factors, kind="stable").tolist():  # shrink first, to move less
             if factors[axis] != 1:
-                moved = np.moveaxis(values, axis, 0)
-                product = matrices[axis] @ moved.reshape(len(moved), -1)
-                values = np.moveaxis(product.reshape(-1, *moved.shape[1:]), 0, axis)
+                values = _mixed(values, axis, taps[axis] - old.start[axis], weights[axis])
         return values
 
     shape = tuple(max(1, round(n / f)) for n, f in zip(volume.shape, factors, strict=True))
@@ -71,14 +71,25 @@ def resampled(volume: Volume, voxel_size: Lengths) -> Volume:
     return replace(_view(volume, shape, tuple(voxel_size), read), dtype=dtype)
 
 
-def _weights(span: slice, factor: float, length: int) -> tuple[sparse.csr_array, int, int]:
-    """The matrix that makes `span` of a new axis, and the range of old voxels that it takes."""
+def _interpolation(span: slice, factor: float, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each voxel in a `span` of the new axis, the old ones that make it, with weights."""
     centres = (np.arange(span.start, span.stop)[:, None] + 0.5) * factor - 0.5
     half = int(np.ceil(factor / 2 + 0.5))
     taps = np.rint(centres).astype(int) + np.arange(-half, half + 1)
     weights = np.clip((max(factor, 1) + 1) / 2 - np.abs(taps - centres), 0, 1)
     weights /= weights.sum(axis=1, keepdims=True)
-    used = weights > 0
-    taken, ends = np.clip(taps[used], 0, length - 1), np.r_[0, used.sum(axis=1).cumsum()]
-    entries = weights[used].astype(np.float32), taken - taken.min(), ends
-    return sparse.csr_array(entries), taken.min(), taken.max() + 1
+    used = taps[weights > 0].clip(0, length - 1)
+    return taps.clip(used.min(), used.max()), weights.astype(np.float32)
+
+
+def _mixed(values: Any, axis: int, taps: np.ndarray, weights: np.ndarray) -> Any:
+    xp = values.__array_namespace__()
+    moved = xp.moveaxis(values, axis, 0)
+    rows = moved.reshape(len(moved), -1)
+    if xp is np:  # a sparse product makes no copy for each tap
+        used = weights > 0
+        entries = weights[used], taps[used], np.r_[0, used.sum(axis=1).cumsum()]
+        product = sparse.csr_array(entries, (len(taps), len(rows))) @ rows
+    else:
+        product = (weights[..., None] * rows[taps]).sum(axis=1)
+    return xp.moveaxis(product.reshape(-1, *moved.shape[1:]), 0, axis)

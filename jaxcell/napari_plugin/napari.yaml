@@ -4,7 +4,7 @@ contributions:
   commands:
     - id: jaxcell.read
       title: Open an image, or cells with their image
-      python_name: jaxcell.napari_plugin.layers:get_reader
+      python_name: jaxcell.napari_plugin.reader:get_reader
     - id: jaxcell.panel
       title: Detect, correct and train
       python_name: jaxcell.napari_plugin.panel:Panel

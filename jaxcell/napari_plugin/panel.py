@@ -12,7 +12,7 @@ from napari.layers import Image, Points
 from napari.qt.threading import create_worker
 
 import jaxcell
-from jaxcell.napari_plugin.layers import points_layer, thicken
+from jaxcell.napari_plugin.reader import points_layer, thicken
 from jaxcell.napari_plugin.view import View
 
 SEARCHED = "searched"

@@ -101,7 +101,11 @@ class View:
         """The cells in the box. A margin is searched too, so that none is cut by its faces."""
         margin = np.ceil(DEPTH * diameter / np.array(self.voxel_size)).astype(int)
         wider = replace(self, start=(self.start - margin).clip(0), stop=self.stop + margin)
-        options["axes"] = "zyx"[-len(self.start) :] + "c" * bool(self.stack) + "s" * self.layer.rgb
+        options["axes"] = (
+            "zyx"[-len(self.start) :]
+            + ("c" if self.stack else "")
+            + ("s" if self.layer.rgb else "")
+        )
         options |= self.channels
         cells = jaxcell.detect(
             wider.read(), voxel_size=self.voxel_size, diameter=diameter, **options

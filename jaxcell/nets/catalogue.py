@@ -1,80 +1,44 @@
-"""From an architecture's name and the size of a cell to a network."""
+"""From a `NetworkConfig` to its Flax module and its variables."""
 
-import math
-from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 from flax import linen as nn
 
-from jaxcell.config import OWN, NetworkConfig, TrainingConfig
-from jaxcell.errors import InputError
-from jaxcell.geometry import Grid, Lengths, Shape, round_up, times
+from jaxcell._core.compiling import Numeric
 from jaxcell.nets.compact import CompactUNet
+from jaxcell.nets.config import CUSTOM, NetworkConfig
+from jaxcell.nets.custom import CustomModule
 from jaxcell.nets.mixture import Mixture
-from jaxcell.nets.own import Own, check_module, describe
 from jaxcell.nets.sections import SECTION_NETWORKS
 from jaxcell.nets.unet import PublishedUNet, ResidualUNet
 from jaxcell.nets.windows import Windowed
 
 Network = CompactUNet | PublishedUNet | Windowed
+# Flax's tree of parameters and batch statistics.
+Variables = dict[str, Any]
 
-# After the stride, a cell is at most this many steps wide.
-STRIDES_PER_CELL = 4.6
-COMPACT_WIDTH = {2: 32, 3: 24}
+
 ATTENTION = {"se-unet": "se", "eca-unet": "eca", "attention-unet": "skip"}
-# By rank. Windows are larger than plain patches, because their margins are computed twice.
-PATCH_IN_CELLS, WINDOW_IN_CELLS = {2: 8, 3: 2.7}, {2: 8, 3: 4.2}
-MARGIN_IN_CELLS = 1 / 3
 
 
-def design_network(
-    recipe: TrainingConfig, voxel_size: Lengths, diameter: float, own: Any = None, inputs: int = 1
-) -> tuple[Grid, NetworkConfig]:
-    """The grid that the recipe's architecture, or else `own` module, works on, and its sizes.
+def build_network(config: NetworkConfig, ndim: int, own: nn.Module | None = None) -> Network:
+    """The network that a config describes.
 
-    >>> grid, network = design_network(TrainingConfig(), (1.75, 0.8, 0.8), diameter=14)
-    >>> grid.binning, network.stride
-    ((1, 3, 3), (2, 2, 2))
+    Args:
+        config: The architecture and its sizes, as on a model's card.
+        ndim: 2 or 3.
+        own: Your Flax module, where the architecture is "own".
+
+    >>> network = build_network(NetworkConfig("compact", (8, 16), (2, 2), (1, 1, 1)), 2)
+    >>> network.apply(init_variables(network, 0), np.zeros((1, 8, 12), "f4")).shape
+    (1, 8, 12)
     """
-    grid, arch = Grid.for_cells(voxel_size, diameter, recipe.binned), recipe.arch
-    width = recipe.width_of(arch) or COMPACT_WIDTH[grid.ndim]
-    if arch == "compact":
-        stride = tuple(math.ceil(cell / STRIDES_PER_CELL) for cell in grid.cell)
-        return grid, NetworkConfig(arch, (width, 2 * width), stride, (1, 2, 1), inputs=inputs)
-    config = NetworkConfig(arch, (width,), kernel=recipe.kernel[-grid.ndim :], inputs=inputs)
-    if len(config.kernel) < grid.ndim:
-        raise InputError("The images are 3D, and kernel has two sizes. Give it as z, y, x.")
-    if arch == "unet":
-        return grid, config
-    multiple = 2 ** (SECTION_NETWORKS[arch].levels - 1) if arch in SECTION_NETWORKS else 4
-    window = patch_shape(recipe, grid, (8 if own else multiple,) * grid.ndim, WINDOW_IN_CELLS)
-    margin = np.minimum(np.ceil(MARGIN_IN_CELLS * np.array(grid.cell)), np.array(window) // 4)
-    config = replace(config, window=window, margin=round_up(margin, 1))
-    if arch == OWN:
-        check_module(own, window, inputs)
-        name, fields = describe(own)
-        config = replace(config, widths=(), kernel=(), module=name, fields=fields)
-    if arch == "mixture":
-        config = replace(config, experts=recipe.experts, top_experts=recipe.top_experts)
-    return grid, config
-
-
-def patch_shape(
-    recipe: TrainingConfig, grid: Grid, multiple: Shape, cells: dict[int, float] = PATCH_IN_CELLS
-) -> Shape:
-    """The recipe's, or else a cube or square of some cells."""
-    if recipe.patch and len(recipe.patch) != grid.ndim:
-        raise InputError(f"The images are {grid.ndim}D, and patch is {times(recipe.patch)}.")
-    return round_up(recipe.patch or np.maximum(grid.cell, 3.6) * cells[grid.ndim], multiple)
-
-
-def build_network(config: NetworkConfig, ndim: int, own: Any = None) -> Network:
     if config.arch == "compact":
         return CompactUNet(config.stride, config.widths, config.blocks)
-    if config.arch == OWN:
-        return Windowed(Own(own), config.window, config.margin)
+    if config.arch == CUSTOM and own:
+        return Windowed(CustomModule(own), config.window, config.margin)
     if kind := SECTION_NETWORKS.get(config.arch):
         return Windowed(kind(ndim, config.widths[0]), config.window, config.margin)
     sizes = ndim, config.widths[0], config.kernel
@@ -93,13 +57,23 @@ def module_of(network: Network) -> nn.Module:
     return network.module if isinstance(network, Windowed) else network
 
 
-def init_variables(network: Network, seed: Any, inputs: int = 1) -> Any:
+def init_variables(network: Network, seed: int | Numeric, inputs: int = 1) -> Variables:
+    """Random variables to start a training from.
+
+    Args:
+        network: From `build_network`, or any of the modules here.
+        seed: The same seed gives the same variables.
+        inputs: The number of channels that it takes.
+
+    >>> sorted(init_variables(PublishedUNet(ndim=2, filters=2), seed=0))
+    ['batch_stats', 'params']
+    """
     shape = (1, *(network.window if isinstance(network, Windowed) else network.multiple))
     images, inside = np.zeros((*shape, inputs), "f4"), np.ones(shape, bool)
-    return module_of(network).init(jax.random.key(seed, impl="rbg"), images, inside)
+    return dict(module_of(network).init(jax.random.key(seed, impl="rbg"), images, inside))
 
 
-def with_inputs(variables: Any, inputs: int) -> Any:
+def with_inputs(variables: Variables, inputs: int) -> Variables:
     """A compact network of one input, which now takes more and gives them no weight yet."""
     stem = np.asarray(variables["params"]["stem_kernel"])[..., None, :]
     wider = np.pad(stem, [(0, 0)] * 4 + [(0, inputs - 1), (0, 0)])
@@ -107,5 +81,13 @@ def with_inputs(variables: Any, inputs: int) -> Any:
     return variables | {"params": variables["params"] | {"stem_kernel": kernel}}
 
 
-def count_parameters(variables: Any) -> int:
+def count_parameters(variables: Variables) -> int:
+    """The number of weights that training changes.
+
+    Args:
+        variables: From `init_variables`, or a model's.
+
+    >>> count_parameters({"params": {"kernel": np.ones((3, 3)), "bias": np.ones(3)}})
+    12
+    """
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))

@@ -1,4 +1,4 @@
-"""The default network: a small residual U-Net that works at about four steps to a cell."""
+"""The default network: a small residual U-Net that works at about four bins to a cell."""
 
 import math
 from collections.abc import Callable
@@ -9,10 +9,14 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from jaxcell.geometry import Shape
-from jaxcell.nets import flows
+from jaxcell._core import Shape
+from jaxcell._core.compiling import on_cpu
+from jaxcell.nets import streaming
 from jaxcell.nets.convolution import (
     START_LOGIT,
+    Images,
+    Inside,
+    Logits,
     convolve,
     dense,
     depth_to_space,
@@ -20,10 +24,9 @@ from jaxcell.nets.convolution import (
     in_3d,
     map_shape,
     masked_planes,
-    on_cpu,
     space_to_depth,
 )
-from jaxcell.nets.flows import SLAB, Whole, slab_by_slab
+from jaxcell.nets.streaming import SLAB, AllPlanes, slab_by_slab
 
 Weights = Callable[..., tuple[Array, Array]]
 
@@ -31,10 +34,18 @@ Weights = Callable[..., tuple[Array, Array]]
 class CompactUNet(nn.Module):
     """Images (batch, *space) to the logits of a map of cell centres, of the same shape.
 
-    Each `stride` block of the input is folded into channels. `widths` are the channels of each
-    level, and `blocks` the residual blocks at each stop on the way down and up again. No layer
-    takes statistics over its input, and features are zero wherever `inside` is false, so an
-    image gives the same map however much padding follows it.
+    No layer takes statistics over its input, and features are zero wherever `inside` is false, so
+    an image gives the same map however much padding follows it.
+
+    Args:
+        stride: The block of the input that is folded into channels.
+        widths: The channels of each level.
+        blocks: The residual blocks at each stop on the way down and up again.
+
+    >>> import jax
+    >>> network, images = CompactUNet((2, 2), (8, 16), (1, 1, 1)), jnp.ones((1, 8, 12))
+    >>> network.apply(network.init(jax.random.key(0), images), images).shape
+    (1, 8, 12)
     """
 
     stride: Shape
@@ -49,11 +60,11 @@ class CompactUNet(nn.Module):
     @property
     def reach(self) -> Shape:
         """How far into an aligned block its map can differ from the whole image's."""
-        deepest, steps = len(self.widths) - 1, 1
+        deepest, bins = len(self.widths) - 1, 1
         for stop, count in enumerate(self.blocks):
             size = 2 ** (deepest - abs(deepest - stop))
-            steps += -steps % size + count * size
-        return tuple(steps * s for s in self.stride)
+            bins += -bins % size + count * size
+        return tuple(bins * s for s in self.stride)
 
     @property
     def streams(self) -> bool:
@@ -69,7 +80,7 @@ class CompactUNet(nn.Module):
     @property
     def plane_bytes(self) -> float:
         """And for each voxel of one plane, whatever the depth."""
-        return self.streams * 7 * SLAB * 4 * self.widths[0] / math.prod(self.stride[1:])
+        return 7 * SLAB * 4 * self.widths[0] / math.prod(self.stride[1:]) if self.streams else 0
 
     @property
     def prediction_type(self) -> Any:
@@ -77,16 +88,16 @@ class CompactUNet(nn.Module):
         return jnp.float32 if on_cpu() else jnp.float16
 
     @nn.compact
-    def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+    def __call__(self, images: Images, inside: Inside | None = None, train: bool = False) -> Logits:
         stride = in_3d(self.stride)
         x, mask = masked_planes(images, inside)
         x, mask = space_to_depth(x, stride), every(mask, stride)
         layers = partial(self._layers, cache(self._weights))
-        is_large = x.shape[1] > SLAB and mask.size * self.widths[0] > flows.STREAMED_ABOVE
+        is_large = x.shape[1] > SLAB and mask.size * self.widths[0] > streaming.STREAMED_ABOVE
         if self.streams and is_large and len(x) == 1:
             x = slab_by_slab(layers, x, mask)
         else:
-            x = layers(x, Whole(mask, in_3d((2,) * len(self.stride))))
+            x = layers(x, AllPlanes(mask, in_3d((2,) * len(self.stride))))
         return depth_to_space(x, stride).reshape(map_shape(images, inside))
 
     def _weights(self, name: str, shape: Shape, gain: float = 2.0) -> tuple[Array, Array]:
@@ -95,41 +106,43 @@ class CompactUNet(nn.Module):
         return kernel, self.param(f"{name}_bias", nn.initializers.zeros, shape[-1:])
 
     @nn.nowrap
-    def _layers(self, weights: Weights, x: Array, flow: Whole) -> Array:
+    def _layers(self, weights: Weights, x: Array, planes: AllPlanes) -> Array:
         size = in_3d((3,) * len(self.stride))
         kernel, bias = weights("stem", (*size, x.shape[-1], self.widths[0]))
-        x = convolve(flow.around(x, size[0] // 2, 0), kernel)
-        x = self._level(weights, nn.relu(x + bias) * flow.mask(0), flow, 0)
+        x = convolve(planes.around(x, size[0] // 2, 0), kernel)
+        x = self._level(weights, nn.relu(x + bias) * planes.mask(0), planes, 0)
         head, offset = weights("head", (x.shape[-1], math.prod(self.stride)), 0.01)
         return dense(x, head) + offset + START_LOGIT
 
     @nn.nowrap
-    def _level(self, weights: Weights, x: Array, flow: Whole, level: int) -> Array:
+    def _level(self, weights: Weights, x: Array, planes: AllPlanes, level: int) -> Array:
         for i in range(self.blocks[level]):
-            x = self._residual(weights, f"encode{level}_{i}", x, flow, level)
+            x = self._residual(weights, f"encode{level}_{i}", x, planes, level)
         if level == len(self.widths) - 1:
             return x
-        folded, wider = x.shape[-1] * math.prod(flow.halving), self.widths[level + 1]
+        folded, wider = x.shape[-1] * math.prod(planes.halving), self.widths[level + 1]
         down, down_bias = weights(f"down{level}", (folded, wider))
         up, up_bias = weights(f"up{level}", (wider, folded), 0.5)
-        x, skip = flow.forked(x, 2 * self.blocks[level + 1])
-        low = nn.relu(dense(space_to_depth(x, flow.halving), down) + down_bias)
-        low = self._level(weights, low * flow.mask(level + 1), flow, level + 1)
-        x = nn.relu(depth_to_space(dense(low, up) + up_bias, flow.halving, onto=skip))
-        x *= flow.mask(level)
+        x, skip = planes.forked(x, 2 * self.blocks[level + 1])
+        low = nn.relu(dense(space_to_depth(x, planes.halving), down) + down_bias)
+        low = self._level(weights, low * planes.mask(level + 1), planes, level + 1)
+        x = nn.relu(depth_to_space(dense(low, up) + up_bias, planes.halving, onto=skip))
+        x *= planes.mask(level)
         for i in range(self.blocks[-1 - level]):
-            x = self._residual(weights, f"decode{level}_{i}", x, flow, level)
+            x = self._residual(weights, f"decode{level}_{i}", x, planes, level)
         return x
 
     @nn.nowrap
-    def _residual(self, weights: Weights, name: str, x: Array, flow: Whole, level: int) -> Array:
+    def _residual(
+        self, weights: Weights, name: str, x: Array, planes: AllPlanes, level: int
+    ) -> Array:
         """A convolution across planes, then one within them: under half the work of a 3³ one."""
         depth, width = in_3d((3,) * len(self.stride))[0], x.shape[-1]
         across, across_bias = weights(f"{name}_across", (depth, 1, 1, width, width))
         within, within_bias = weights(f"{name}_within", (1, 3, 3, width, width), 0.25)
         reach = depth // 2
-        x = flow.around(x, reach, level)
-        mask = flow.mask(level)
-        hidden = nn.relu(flow.across(x, across) + across_bias) * mask
+        x = planes.around(x, reach, level)
+        mask = planes.mask(level)
+        hidden = nn.relu(planes.across(x, across) + across_bias) * mask
         centre = x[:, reach : x.shape[1] - reach]
         return nn.relu(centre + convolve(hidden, within) + within_bias) * mask

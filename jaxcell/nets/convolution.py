@@ -3,26 +3,26 @@
 Features are (batch, z, y, x, channels); a 2D image is a single plane.
 """
 
-import math
 from collections.abc import Callable
-from functools import partial
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Real, Shaped
 
-from jaxcell.geometry import Shape
+from jaxcell._core import Shape
+from jaxcell._core.compiling import on_cpu
 
-# A gradient is summed over pieces of about this many pixels, which stay in the cache.
-GRADIENT_PIXELS = 1024
 # Features with more values than this are streamed plane by plane on a CPU.
 STREAMED_ABOVE = 1 << 20
 # Centres are rare, so a map starts near zero.
 START_LOGIT = -3.0
 
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+# (batch, *space), with a further last axis where there are several channels.
+Images = Real[Array | np.ndarray, "batch *shape"]
+# False in the padding after an image.
+Inside = Shaped[Array | np.ndarray, "batch *space"]
+Logits = Float[Array, "batch *space"]
 
 
 def convolve(x: Array, kernel: Array, stride: Shape = (1, 1, 1)) -> Array:
@@ -36,7 +36,7 @@ def convolve(x: Array, kernel: Array, stride: Shape = (1, 1, 1)) -> Array:
     kernel = jnp.moveaxis(kernel, 0, 2).reshape(height, width, -1, filters)
     if (height, width) == (1, 1):
         return dense(x[:, :, :: stride[1], :: stride[2]], kernel[0, 0])
-    y = (_planar if on_cpu() else _conv2d)(x.reshape(-1, *x.shape[2:]), kernel, stride[1:])
+    y = _conv2d(x.reshape(-1, *x.shape[2:]), kernel, stride[1:])
     return y.reshape(*x.shape[:2], *y.shape[1:])
 
 
@@ -54,59 +54,10 @@ def dense(x: Array, weights: Array) -> Array:
 
 def _conv2d(x: Array, kernel: Array, stride: Shape) -> Array:
     padding = [(k // 2, k // 2) for k in kernel.shape[:2]]
+    x = x.astype(kernel.dtype)
     return lax.conv_general_dilated(
         x, kernel, stride, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _planar(x: Array, kernel: Array, stride: Shape) -> Array:
-    return _conv2d(x, kernel, stride)
-
-
-def _planar_forward(x: Array, kernel: Array, stride: Shape) -> tuple[Array, tuple[Array, Array]]:
-    return _conv2d(x, kernel, stride), (x, kernel)
-
-
-def _planar_backward(stride: Shape, saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
-    """On a CPU, both of XLA's own gradients are about ten times slower than these."""
-    x, kernel = saved
-    height, width, _, filters = kernel.shape
-    _, rows, columns, _ = x.shape
-    gaps = [(0, (n - 1) % s, s - 1) for n, s in zip((rows, columns), stride, strict=True)]
-    spread = lax.pad(dy, jnp.zeros((), dy.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
-    # Flipping the flattened kernel keeps XLA from folding the flip into its slow convolution.
-    flipped = kernel.reshape(height * width, -1)[::-1].reshape(kernel.shape).swapaxes(2, 3)
-    dx = _conv2d(spread, flipped, (1, 1))
-
-    # The shifted copies are the cost, so they are made of the side with fewer channels.
-    if stride == (1, 1) and filters < x.shape[-1]:
-        turned = _correlations(dy, x, (height, width), stride).reshape(-1, height * width, filters)
-        return dx, turned[:, ::-1].swapaxes(0, 1).reshape(kernel.shape)
-    return dx, _correlations(x, dy, (height, width), stride).T.reshape(kernel.shape)
-
-
-def _correlations(moved: Array, fixed: Array, size: Shape, stride: Shape) -> Array:
-    """Each channel of `fixed` times each shift and channel of `moved`, summed over the pixels."""
-    (count, rows, columns, channels), (height, width) = moved.shape, size
-
-    def add_piece(total: Array, piece: tuple[Array, Array]) -> tuple[Array, None]:
-        padded = jnp.pad(piece[0], [(0, 0), (height // 2,) * 2, (width // 2,) * 2, (0, 0)])
-        views = [
-            padded[:, i : i + rows : stride[0], j : j + columns : stride[1]]
-            for i in range(height)
-            for j in range(width)
-        ]
-        patches = jnp.concatenate(views, axis=-1).reshape(-1, total.shape[1])
-        return total + piece[1].reshape(-1, len(total)).T @ patches, None
-
-    together = math.gcd(count, 2 ** int(math.log2(max(1, GRADIENT_PIXELS / (rows * columns)))))
-    pieces = tuple(a.reshape(-1, together, *a.shape[1:]) for a in (moved, fixed))
-    start = jnp.zeros((fixed.shape[-1], height * width * channels), moved.dtype)
-    return lax.scan(add_piece, start, (pieces[0], pieces[1]))[0]
-
-
-_planar.defvjp(_planar_forward, _planar_backward)
 
 
 def pad_planes(x: Array, reach: int) -> Array:
@@ -164,14 +115,16 @@ def depth_to_space(x: Array, factors: Shape, onto: Array | None = None) -> Array
     return blocks.reshape(batch, *fine, -1)
 
 
-def map_shape(images: Array, inside: Array | None) -> Shape:
+def map_shape(images: Images, inside: Inside | None) -> Shape:
     """(batch, *space). Images of several channels have them last, and come with their `inside`."""
     return images.shape if inside is None else inside.shape
 
 
-def masked_planes(images: Array, inside: Array | None) -> tuple[Array, Array]:
+def masked_planes(images: Images, inside: Inside | None) -> tuple[Array, Array]:
     """A batch of 2D or 3D images as features, zero outside, and their mask."""
-    mask = jnp.ones_like(images) if inside is None else inside.astype(images.dtype)
+    images = jnp.asarray(images)
+    images = images if jnp.issubdtype(images.dtype, jnp.floating) else images.astype(jnp.float32)
+    mask = jnp.ones_like(images) if inside is None else jnp.asarray(inside, images.dtype)
     mask = mask.reshape(len(mask), -1, *mask.shape[-2:], 1)
     return images.reshape(*mask.shape[:-1], -1) * mask, mask
 

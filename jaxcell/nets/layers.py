@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcell.geometry import Shape
-from jaxcell.nets.convolution import convolve, dense, every, on_cpu, plane_by_plane
+from jaxcell._core import Shape
+from jaxcell._core.compiling import on_cpu
+from jaxcell.nets.convolution import convolve, dense, every, plane_by_plane
 
 SAME = (1, 1, 1)
 # Winograd's F(4, 3), which makes four planes from six products and not twelve.

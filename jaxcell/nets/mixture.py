@@ -6,7 +6,7 @@ from flax import linen as nn
 from jax import Array, lax
 
 from jaxcell.nets.attention import pooled
-from jaxcell.nets.convolution import every, in_3d, map_shape, masked_planes
+from jaxcell.nets.convolution import Images, Inside, Logits, every, in_3d, map_shape, masked_planes
 from jaxcell.nets.layers import convolve_padded, mean_of_maps
 from jaxcell.nets.unet import Blocks, PublishedUNet
 
@@ -19,7 +19,7 @@ class Gate(Blocks):
     experts: int
 
     @nn.compact
-    def __call__(self, images: Array, inside: Array | None, train: bool) -> Array:
+    def __call__(self, images: Images, inside: Inside | None, train: bool) -> Array:
         (x, mask), ndim = masked_planes(images, inside), len(map_shape(images, inside)) - 1
         halve = in_3d((2,) * ndim)
         for level, width in enumerate(GATE_WIDTHS):
@@ -49,10 +49,12 @@ class Mixture(nn.Module):
     def setup(self) -> None:
         self.gate = Gate(self.experts)
 
-    def weights(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+    def weights(self, images: Images, inside: Inside | None = None, train: bool = False) -> Array:
         return self.gate(images, inside, train)
 
-    def all_experts(self, images: Array, inside: Array | None, train: bool) -> tuple[Array, Array]:
+    def all_experts(
+        self, images: Images, inside: Inside | None, train: bool
+    ) -> tuple[Array, Array]:
         """For training: the gate's weights (batch, expert), and logits (expert, batch, *space)."""
 
         def run(expert: PublishedUNet, carry: None, _: None) -> tuple[None, Array]:
@@ -62,7 +64,7 @@ class Mixture(nn.Module):
         _, logits = nn.scan(run, length=self.experts, **stacked)(self.expert, None, None)  # type: ignore[arg-type]
         return self.weights(images, inside, train), logits
 
-    def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+    def __call__(self, images: Images, inside: Inside | None = None, train: bool = False) -> Logits:
         images, masks = jnp.asarray(images), jnp.ones_like(images)
         masks = masks if inside is None else jnp.asarray(inside)
         if self.is_initializing():

@@ -4,8 +4,17 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from jaxcell.geometry import Shape
-from jaxcell.nets.convolution import dense, every, in_3d, map_shape, masked_planes
+from jaxcell._core import Shape
+from jaxcell.nets.convolution import (
+    Images,
+    Inside,
+    Logits,
+    dense,
+    every,
+    in_3d,
+    map_shape,
+    masked_planes,
+)
 from jaxcell.nets.layers import convolve_padded, max_pool, mean_of_maps, repeated
 from jaxcell.nets.unet import Blocks
 
@@ -41,7 +50,7 @@ class SectionNetwork(Blocks):
         bias = self.param(f"{name}_bias", nn.initializers.zeros, (width,))
         return nn.relu(convolve_padded(x, kernel) + bias) * mask
 
-    def encode(self, images: Array, inside: Array | None) -> list[Level]:
+    def encode(self, images: Images, inside: Inside | None) -> list[Level]:
         (x, mask), levels = masked_planes(images, inside), []
         for level in range(self.levels):
             if level:
@@ -70,14 +79,14 @@ class SectionNetwork(Blocks):
     def decoder(self, name: str, levels: list[Level], skips: bool = True) -> Array:
         x = levels[-1][0]
         for level, (skip, mask) in reversed(list(enumerate(levels[:-1]))):
-            x = self.ascend(f"{name}_{level}", x, [skip] * skips, mask, level)
+            x = self.ascend(f"{name}_{level}", x, ([skip] if skips else []), mask, level)
         return x
 
     def decode(self, levels: list[Level]) -> list[Array]:
         return [self.decoder("decode", levels)]
 
     @nn.compact
-    def all_maps(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+    def all_maps(self, images: Images, inside: Inside | None = None, train: bool = False) -> Array:
         """Logits (map, batch, *space)."""
         ends = enumerate(self.decode(self.encode(images, inside)))
         return jnp.stack(
@@ -89,7 +98,7 @@ class SectionNetwork(Blocks):
         """The encoder's, at each level."""
         return [x for x, _ in self.encode(images, None)]
 
-    def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+    def __call__(self, images: Images, inside: Inside | None = None, train: bool = False) -> Logits:
         return mean_of_maps(self.all_maps(images, inside, train))
 
 

@@ -6,9 +6,18 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from jaxcell.geometry import Shape
+from jaxcell._core import Shape
 from jaxcell.nets.attention import EfficientChannelAttention, SkipAttention, SqueezeExcite
-from jaxcell.nets.convolution import START_LOGIT, every, in_3d, map_shape, masked_planes
+from jaxcell.nets.convolution import (
+    START_LOGIT,
+    Images,
+    Inside,
+    Logits,
+    every,
+    in_3d,
+    map_shape,
+    masked_planes,
+)
 from jaxcell.nets.layers import SAME, convolve_padded, convolve_transposed, max_pool, repeated
 
 ATTENTION_IN_BLOCKS = {"se": SqueezeExcite, "eca": EfficientChannelAttention}
@@ -38,8 +47,15 @@ def _strides(ndim: int) -> list[Shape]:
 class PublishedUNet(Blocks):
     """Blocks of convolution, batch norm and ReLU; called like `CompactUNet`.
 
-    `attention` is "se" or "eca" in every block, or "skip" on every skip. Those pool over the
-    whole input, and so need `Windowed` around them.
+    Args:
+        ndim: 2 or 3.
+        filters: Of the first layer.
+        kernel: Its size along each axis; by default 3.
+        attention: "se" or "eca" in every block, or "skip" on every skip. Those pool over the
+            whole input, and so need `Windowed` around them.
+
+    >>> PublishedUNet(ndim=3).reach
+    (27, 27, 27)
     """
 
     ndim: int
@@ -58,7 +74,7 @@ class PublishedUNet(Blocks):
     @property
     def reach(self) -> Shape:
         # 1 + 1 + 2 on the way down, 4 blocks of 4 at the bottom, then 4 + 2 + 1 on the way up.
-        return tuple(27 * (n // 2) + 3 * (n == 1) for n in self.size)
+        return tuple(27 * (n // 2) if n > 1 else 3 for n in self.size)
 
     @property
     def working_bytes(self) -> float:
@@ -71,7 +87,7 @@ class PublishedUNet(Blocks):
         return jnp.float32
 
     @nn.compact
-    def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+    def __call__(self, images: Images, inside: Inside | None = None, train: bool = False) -> Logits:
         def finish(x: Array, mask: Array) -> Array:
             x = self.activate(x, mask, train)
             attend = ATTENTION_IN_BLOCKS.get(self.attention)
@@ -119,7 +135,7 @@ class ResidualUNet(Blocks):
     kernel: Shape = ()
 
     @nn.compact
-    def __call__(self, images: Array, inside: Array | None = None, train: bool = False) -> Array:
+    def __call__(self, images: Images, inside: Inside | None = None, train: bool = False) -> Logits:
         size = self.kernel or (3,) * self.ndim
         (x, mask), skips = masked_planes(images, inside), []
         x = convolve_padded(x, self.kernel_for("stem", (7,) * self.ndim, x, self.filters)) * mask

@@ -8,7 +8,8 @@ import numpy as np
 from flax import linen as nn
 from jax import Array, lax
 
-from jaxcell.geometry import Shape
+from jaxcell._core import Shape
+from jaxcell.nets.convolution import Images, Inside, Logits
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,9 @@ class Windowed:
 
     Windows start at multiples of `multiple` from the input's origin, and overlap by twice the
     `margin`. Each answers for all but its margins; the first also for its leading one.
+
+    >>> Windowed(nn.Conv(1, (3, 3)), window=(32, 32), margin=(4, 4)).multiple
+    (24, 24)
     """
 
     module: nn.Module
@@ -35,7 +39,7 @@ class Windowed:
         """The last window of a block lacks its far margins."""
         return tuple(n - m if m else 0 for n, m in zip(self.multiple, self.margin, strict=True))
 
-    def apply(self, variables: Any, images: Array, inside: Array | None = None) -> Array:
+    def apply(self, variables: Any, images: Images, inside: Inside | None = None) -> Logits:
         """Logits for images whose shape is a multiple of `multiple`."""
         inside = jnp.ones(images.shape, bool) if inside is None else inside
         padding = [(0, 0), *((0, 2 * m) for m in self.margin)]
@@ -60,6 +64,6 @@ class Windowed:
             return lax.dynamic_update_slice(logits, new, corner), None
 
         logits, _ = lax.scan(
-            add, jnp.zeros(padded_inside.shape, images.dtype), corners.astype(np.int32)
+            add, jnp.zeros(padded_inside.shape, jnp.float32), corners.astype(np.int32)
         )
         return logits[tuple(map(slice, inside.shape))]

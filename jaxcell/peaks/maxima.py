@@ -1,36 +1,38 @@
 """Local maxima as a list of fixed length."""
 
 import itertools
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Bool, Float, Integer
+
+from jaxcell._core.compiling import on_cpu
+from jaxcell.peaks.arrays import Extent, FloatImage, Image, Scalar, as_float, inside_of
 
 
 class Maxima(NamedTuple):
     """The first `found` rows are real. If that is more than the capacity, some are missing."""
 
-    voxels: Array
-    offsets: Array
-    values: Array
-    found: Array
+    voxels: Integer[Array, "capacity axes"]
+    offsets: Float[Array, "capacity axes"]
+    values: Float[Array, " capacity"]
+    found: Integer[Array, ""]
 
 
-def in_box(shape: tuple[int, ...], start: Any, stop: Any) -> Array:
-    """A mask of the voxels from `start` up to `stop`, which may be traced."""
-    axes = jnp.indices(shape, sparse=True)
-    return reduce(jnp.logical_and, ((i >= start[a]) & (i < stop[a]) for a, i in enumerate(axes)))
-
-
-def maximum_filter(image: Array) -> Array:
+def maximum_filter(image: Image) -> FloatImage:
     """The largest value within one voxel along every axis.
+
+    Args:
+        image: Of any rank.
 
     >>> maximum_filter(jnp.array([0.0, 0.0, 2.0, 1.0, 0.0])).tolist()
     [0.0, 2.0, 2.0, 2.0, 1.0]
     """
+    image = as_float(image)
     for axis, length in enumerate(image.shape):
         widths = [(1, 1) if a == axis else (0, 0) for a in range(image.ndim)]
         padded = jnp.pad(image, widths, constant_values=-jnp.inf)
@@ -39,8 +41,12 @@ def maximum_filter(image: Array) -> Array:
     return image
 
 
-def window_maximum(image: Array, radii: tuple[int, ...]) -> Array:
+def window_maximum(image: Image, radii: Sequence[int]) -> FloatImage:
     """The largest value within so many voxels along each axis.
+
+    Args:
+        image: Of any rank.
+        radii: How far the window reaches along each axis.
 
     >>> window_maximum(jnp.array([0.0, 0.0, 0.0, 2.0, 1.0]), (2,)).tolist()
     [0.0, 2.0, 2.0, 2.0, 2.0]
@@ -63,44 +69,57 @@ def window_maximum(image: Array, radii: tuple[int, ...]) -> Array:
         padded = jnp.pad(image, widths, constant_values=-jnp.inf)
         return lax.slice_in_dim(lax.scan(widen, padded, jnp.array(shifts))[0], 0, length, axis=axis)
 
+    image = as_float(image)
     for axis, radius in enumerate(radii):
         image = along(image, axis, radius) if radius else image
     return image
 
 
 def local_maxima(
-    response: Array, threshold: Any, capacity: int, extent: Any = None, where: Any = True
+    response: Image,
+    threshold: Scalar,
+    capacity: int,
+    extent: Extent | None = None,
+    where: Bool[Array | np.ndarray, "*space"] | bool = True,
 ) -> Maxima:
     """Voxels above `threshold` that no neighbour exceeds, with sub-voxel offsets.
 
-    The image ends at `extent`, and only maxima in the mask `where` are listed. Tied neighbours
-    may both be listed, at one position; `prune_overlaps` keeps the first.
+    Tied neighbours may both be listed, at one position; `prune_overlaps` keeps the first.
+    Gradients pass through the offsets and the values.
+
+    Args:
+        response: An image of any rank.
+        threshold: What a maximum has to exceed.
+        capacity: The length of the list.
+        extent: Where the image ends, if the array is padded.
+        where: A mask of the voxels that may be listed.
 
     >>> found = local_maxima(jnp.array([0.0, 1.0, 3.0, 2.0, 0.0]), 0.5, capacity=2)
     >>> int(found.found), int(found.voxels[0, 0]), round(float(found.offsets[0, 0]), 2)
     (1, 2, 0.17)
     """
-    response = jnp.asarray(response)
+    response = as_float(response)
     extent = jnp.asarray(response.shape if extent is None else extent)
     is_peak = _are_maxima(response, extent) & (response > threshold) & where
     voxels, count = _list_voxels(is_peak, capacity)
 
-    def at(offset: Any) -> Array:
+    def at(offset: np.ndarray | int) -> Array:
         return response[tuple(jnp.clip(voxels + offset, 0, extent - 1).T)]
 
     steps = np.eye(response.ndim, dtype=int)
     values = at(0)
     before, after = (jnp.stack([at(sign * step) for step in steps], 1) for sign in (-1, 1))
     curvature = before + after - 2 * values[:, None]
-    vertex = jnp.where(curvature < 0, 0.5 * (before - after) / curvature, 0)
+    # Infinite on a plateau, so that neither the offset nor its gradient divides by zero.
+    vertex = 0.5 * (before - after) / jnp.where(curvature < 0, curvature, -jnp.inf)
     return Maxima(voxels, vertex, values, count)
 
 
 def _are_maxima(response: Array, extent: Array) -> Array:
-    if response.ndim < 3 or jax.default_backend() != "cpu":
-        inside = in_box(response.shape, [0] * response.ndim, extent)
+    if response.ndim < 3 or not on_cpu():
+        inside = inside_of(response.shape, extent)
         return inside & (response == maximum_filter(jnp.where(inside, response, -jnp.inf)))
-    inside = in_box(response.shape[1:], [0, 0], extent[1:])
+    inside = inside_of(response.shape[1:], extent[1:])
 
     def plane(z: Array) -> Array:
         """One at a time stays in the cache."""

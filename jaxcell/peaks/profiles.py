@@ -2,13 +2,14 @@
 
 import itertools
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from jaxcell.geometry import Lengths, Shape
+from jaxcell._core import Lengths, Shape
+from jaxcell.peaks.arrays import Extent, Image, PerPeak, Positions, as_float
 
 # Where each ray is sampled, in units of the typical cell's radius.
 STOPS = np.array([0.25, 0.55, 0.85, 1.15, 1.5, 1.9, 2.3])
@@ -17,9 +18,9 @@ STOPS = np.array([0.25, 0.55, 0.85, 1.15, 1.5, 1.9, 2.3])
 class Profiles(NamedTuple):
     """`enclosed` is the share of directions in which the image falls away from the centre."""
 
-    radius: Array
-    intensity: Array
-    enclosed: Array
+    radius: PerPeak
+    intensity: PerPeak
+    enclosed: PerPeak
 
 
 @lru_cache(maxsize=64)
@@ -37,13 +38,25 @@ def ray_reach(radius: float, spacing: Lengths) -> Shape:
 
 
 def measure_profiles(
-    image: Array, voxels: Array, radius: float, spacing: Lengths, extent: Any = None
+    image: Image, voxels: Positions, radius: float, spacing: Lengths, extent: Extent | None = None
 ) -> Profiles:
     """Measure bright blobs of roughly `radius` at `voxels`.
 
     The radius is the area under the falling radial profile scaled to 0..1: exact for a flat ball,
     near the half-maximum for a soft one, and 0 where the image is constant.
+
+    Args:
+        image: 2D or 3D, of any real type.
+        voxels: The blobs' centres, as whole numbers.
+        radius: Of a typical blob, in µm.
+        spacing: The voxel size in µm.
+        extent: Where the image ends, if the array is padded.
+
+    >>> disc = np.hypot(*np.indices((41, 41)) - 20) < 7
+    >>> round(float(measure_profiles(9 * disc, np.array([[20, 20]]), 7, (1, 1)).radius[0]))
+    7
     """
+    image, voxels = as_float(image), jnp.asarray(voxels)
     extent = image.shape if extent is None else extent
     offsets = ray_offsets(radius, tuple(spacing))
     index = jnp.zeros((), jnp.int32)
@@ -61,9 +74,9 @@ def measure_profiles(
     top = shells[:, :3].max(axis=1, keepdims=True)
     falling = lax.cummin(jnp.where(jnp.arange(len(STOPS)) < summit, top, shells), axis=1)
     share = (falling - falling[:, -1:]) / jnp.maximum(top - falling[:, -1:], 1e-30)
-    distances = np.linalg.norm(offsets * spacing, axis=2).mean(axis=1)
+    distances = np.linalg.norm(offsets * spacing, axis=2).mean(axis=1).astype(np.float32)
     measured = distances[0] + jnp.trapezoid(share, distances, axis=1)
-    measured *= (rays != rays[:, :1, :1]).any(axis=(1, 2))
+    measured = jnp.where((rays != rays[:, :1, :1]).any(axis=(1, 2)), measured, 0)
 
     drops = core - ((rays[:, 2:-1] + rays[:, 3:]) / 2).min(axis=1)
     enclosed = (drops > 0.25 * drops.max(axis=1, keepdims=True)).mean(axis=1)

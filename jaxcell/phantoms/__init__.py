@@ -2,5 +2,3 @@
 
 from jaxcell.phantoms.plain import draw_cells, make_phantom, photograph, scatter_cells
 from jaxcell.phantoms.simulator import Simulated, simulate
-
-__all__ = ["Simulated", "draw_cells", "make_phantom", "photograph", "scatter_cells", "simulate"]

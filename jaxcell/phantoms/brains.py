@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from jaxcell.geometry import Shape
+from jaxcell._core import Shape
 
 
 class Part(NamedTuple):

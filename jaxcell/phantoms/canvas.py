@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.geometry import Shape
+from jaxcell._core import Shape
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Canvas:
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability
+
+    def or_zero(self, value: float, probability: float) -> float:
+        """The value, with this probability."""
+        return value if self.chance(probability) else 0
 
     def between(self, low: float, high: float) -> float:
         return float(self.rng.uniform(low, high))

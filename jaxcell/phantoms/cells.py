@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from jaxcell.geometry import Box
+from jaxcell._core import Box
 from jaxcell.phantoms.canvas import Canvas
 
 # A cell that a face of the image cuts is labelled if this share of it shows.
@@ -42,8 +42,8 @@ def populate(
     centres = rng.uniform(-margin - 0.5, canvas.shape + margin - 0.5, (count, ndim))
     centres = centres[rng.random(count) < (crowding * tissue)[canvas.voxels_under(centres)]]
 
-    small = rng.random(len(centres)) < canvas.between(0.05, 0.4) * canvas.chance(
-        0.75 if has_glia else 0.2
+    small = rng.random(len(centres)) < canvas.or_zero(
+        canvas.between(0.05, 0.4), 0.75 if has_glia else 0.2
     )
     spread = canvas.between(0.05, 0.3 if has_glia else 0.2)
     radii = size * np.exp(spread * rng.normal(size=len(centres)).clip(-2, 2))
@@ -152,7 +152,7 @@ def stain(
         shapes.next_depth, 1.1, softness
     )
     if canvas.chance(0.35):
-        hollow = rng.uniform(0, canvas.between(0.2, 1), count) * ~cells.small
+        hollow = np.where(cells.small, 0, rng.uniform(0, canvas.between(0.2, 1), count))
         off_centre = depth + 0.12 * canvas.field(1.0)
         signal *= 1 - of_owner(hollow) * within(off_centre, canvas.between(0.45, 0.8), 0.07)
     if canvas.chance(0.4):

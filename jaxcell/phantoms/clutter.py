@@ -70,7 +70,7 @@ def processes(canvas: Canvas, cells: np.ndarray, is_stained: bool) -> np.ndarray
         grains = _anywhere(canvas, canvas.log_between(0.3, 6))
         mesh += canvas.splat(grains, rng.exponential(0.7, len(grains)), canvas.between(0.08, 0.15))
     mesh *= np.exp(canvas.between(0.1, 0.5) * canvas.field(canvas.between(0.4, 1)))
-    thick, thin = canvas.between(0.4, 1), canvas.between(0.15, 0.7) + 0.25 * is_stained
+    thick, thin = canvas.between(0.4, 1), canvas.between(0.15, 0.7) + (0.25 if is_stained else 0)
     mesh = np.tanh(mesh)
     if is_stained and canvas.chance(0.65):
         share = canvas.between(0.5, 1)

@@ -60,7 +60,7 @@ def fluorescence(canvas: Canvas, image: np.ndarray, is_empty: bool) -> np.ndarra
     counts = np.maximum(photons * image, 0)
     if canvas.chance(0.97):
         counts = rng.poisson(counts).astype(np.float32)
-        read = canvas.log_between(0.05, 0.7) * np.sqrt(photons) * canvas.chance(0.75)
+        read = canvas.or_zero(canvas.log_between(0.05, 0.7) * np.sqrt(photons), 0.75)
         counts += np.float32(read / 3) * rng.standard_normal(canvas.shape, np.float32)
     if canvas.chance(0.3):  # as after interpolation or denoising
         width = canvas.between(0.04, 0.1) * canvas.cell[-1]
@@ -68,7 +68,9 @@ def fluorescence(canvas: Canvas, image: np.ndarray, is_empty: bool) -> np.ndarra
     elif canvas.chance(0.08):
         counts = ndimage.median_filter(counts, 3)
     if canvas.chance(0.15):  # in every plane, or each in one
-        hot = rng.random(canvas.shape[-2 * canvas.chance(0.5) :]) < canvas.log_between(1e-4, 3e-3)
+        hot = rng.random(canvas.shape[-2 if canvas.chance(0.5) else 0 :]) < canvas.log_between(
+            1e-4, 3e-3
+        )
         counts = counts + hot * canvas.log_between(0.5, 100) * max(photons, 20)
     if canvas.chance(0.15):
         counts = np.minimum(counts, np.median(counts) + canvas.log_between(0.7, 5) * photons + 5)

@@ -1,10 +1,11 @@
 """A random tissue under a random microscope, varied enough to train on."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcell.geometry import Lengths, Shape
+from jaxcell._core import Lengths, Shape
 from jaxcell.phantoms.canvas import Canvas
 from jaxcell.phantoms.cells import (
     PACKED,
@@ -32,6 +33,7 @@ from jaxcell.phantoms.microscope import (
     smeared_along_z,
     through_optics,
 )
+from jaxcell.phantoms.plain import Centres, Picture
 
 EMPTY_SHARE = 0.06
 # In fluorescence, and in bright field: glia with their processes, and a marker among negatives.
@@ -50,17 +52,26 @@ FEW_CELLS, SMEARED_SHARE = 0.12, 0.3
 class Simulated(NamedTuple):
     """`centres` are in voxels. `dark` is true for a stained bright-field image."""
 
-    image: np.ndarray
-    centres: np.ndarray
+    image: Picture
+    centres: Centres
     dark: bool
 
 
 def simulate(
-    shape: Shape, voxel_size: Lengths, diameter: float, seed: Any = 0, dark: bool | None = None
+    shape: Shape,
+    voxel_size: Lengths,
+    diameter: float,
+    seed: int | Sequence[int] | np.random.Generator = 0,
+    dark: bool | None = None,
 ) -> Simulated:
-    """A 2D or 3D image. The seed chooses the tissue, the stain, the clutter and the optics.
+    """A 2D or 3D image of a random tissue, with the centres of its cells.
 
-    It also chooses between fluorescence and bright field, unless `dark` says which.
+    Args:
+        shape: Of the image.
+        voxel_size: In µm.
+        diameter: Of a typical cell, in µm.
+        seed: Chooses the tissue, the stain, the clutter and the optics.
+        dark: True for bright field, and false for fluorescence. By default the seed chooses.
 
     >>> image, centres, dark = simulate((20, 64, 64), (3, 1, 1), diameter=9, seed=1)
     >>> image.shape, centres.shape[1]
@@ -91,14 +102,14 @@ def _sample(canvas: Canvas, dark: bool, is_branched: bool) -> tuple[np.ndarray, 
     tissue, level = tissue_mask(canvas), canvas.log_between(0.3 if is_marker else 0.01, 1.6)
     sparse = is_branched or canvas.chance(0.65 if is_marker else 0.1)
     crowd = TILING if dark and is_branched else SPARSE if sparse else PACKED
-    holds_cells = tissue * (not canvas.chance(EMPTY_SHARE))
+    holds_cells = np.zeros_like(tissue) if canvas.chance(EMPTY_SHARE) else tissue
     cells = populate(canvas, holds_cells, crowd, has_glia=dark and not is_branched)
     if dark and is_branched:  # people give a size that takes in the roots of the processes
         cells = cells._replace(radii=0.75 * cells.radii)
     signal, centres = np.zeros(canvas.shape, np.float32), np.empty((0, canvas.ndim))
     if len(cells.radii):
         shapes = shape_cells(canvas, cells)
-        least: Any = 0.9 if is_branched else FAINTEST_CELL * level * (not dark)
+        least: Any = 0.9 if is_branched else 0 if dark else FAINTEST_CELL * level
         if not dark:  # a small spot has to be bright to be no granule
             least = least * np.maximum(0.5 / cells.radii, 1) ** 2
         is_wide = not (dark or is_branched) and canvas.chance(0.6 if sparse else 0.1)

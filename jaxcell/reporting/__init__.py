@@ -1,1 +1,1 @@
-"""One page about a run: what to show of its image, and the page itself."""
+"""Figures, and the web page about a run."""

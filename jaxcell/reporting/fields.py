@@ -4,14 +4,12 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
 
 import imagecodecs
 import numpy as np
 
-from jaxcell.channels import Channels
-from jaxcell.geometry import Box, Shape, round_up
-from jaxcell.intensity import bin_voxels
+from jaxcell._core import Box, Channels, Json, Shape, round_up
+from jaxcell._core.geometry import bin_voxels
 from jaxcell.io import Volume
 
 # A field's size in cells, and the pixels that a cell gets at least, along z, y and x.
@@ -76,12 +74,14 @@ class Palette:
             tints[-1] = BACKGROUND_TINT
         return cls(low, high, tints if channels.count > 1 else None)
 
+    def shown(self, plane: np.ndarray) -> np.ndarray:
+        """From 0 to 1, in grey or in red, green and blue."""
+        span = np.where(self.high > self.low, self.high - self.low, 1)
+        shown = np.clip((plane - self.low) / span, 0, 1)
+        return shown if self.tints is None else np.minimum(shown @ self.tints, 1)
+
     def jpeg(self, plane: np.ndarray, quality: int = QUALITIES[0]) -> str:
-        shown = np.clip(
-            (plane - self.low) / np.where(self.high > self.low, self.high - self.low, 1), 0, 1
-        )
-        if self.tints is not None:
-            shown = np.minimum(shown @ self.tints, 1)
+        shown = self.shown(plane)
         content = imagecodecs.jpeg8_encode(np.rint(255 * shown).astype(np.uint8), level=quality)
         return data_uri(bytes(content), "jpeg")
 
@@ -92,7 +92,7 @@ def data_uri(content: bytes, kind: str = "png") -> str:
 
 def stack_of(
     volume: Volume, box: Box, voxels: np.ndarray, diameter: float, palette: Palette, share: float
-) -> dict[str, Any]:
+) -> Json:
     """A field for the page's viewer, in this `share` of the room for all of them."""
     strides, size = (1, *_strides(volume, diameter))[-3:], (1, *volume.known_voxel_size)[-3:]
     planes = [

@@ -1,15 +1,15 @@
 """What other thresholds would count."""
 
-from typing import Any
-
 import numpy as np
+
+from jaxcell._core import Json
 
 BINS = 80
 
 
 def histogram(
     scores: np.ndarray, threshold: float, rejected: np.ndarray, weight: float, lowest: float
-) -> dict[str, Any]:
+) -> Json:
     """Bins, one of which starts at the `threshold`, and the count at each one's start.
 
     Above the threshold it is exact. Down to `lowest`, each of the `rejected` scores that were seen

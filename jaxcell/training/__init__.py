@@ -1,1 +1,1 @@
-"""From labelled images to the weights of a network."""
+"""From labelled images to a model: patches, the loop, tuning, folds, and crops to label next."""

@@ -8,9 +8,8 @@ changed only a little.
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.channels import Channels
-from jaxcell.contrast import DEEPEST, NOISE_FLOOR
-from jaxcell.geometry import Lengths, Shape
+from jaxcell._core import Channels, Lengths, Shape
+from jaxcell.models.contrast import DEEPEST, NOISE_FLOOR
 
 
 def vary_appearance(
@@ -81,7 +80,7 @@ def padded(patch: np.ndarray, kept: np.ndarray, cell: Lengths, is_dark: bool) ->
     near = ndimage.uniform_filter(
         kept.astype(np.float32), np.ceil(0.6 * np.array(cell[-2:])).astype(int), axes=(-2, -1)
     )
-    edge = np.where(kept, -np.log(np.maximum(near, 0.3)), DEEPEST * (near > 0.05))
+    edge = np.where(kept, -np.log(np.maximum(near, 0.3)), np.where(near > 0.05, DEEPEST, 0))
     return patch * kept + (edge if is_dark else -edge).astype(np.float32)
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxcell._core import InputError
 from jaxcell.blockwise import RunRecord
-from jaxcell.errors import InputError
-from jaxcell.io.outputs import atomic, read_versioned, write_json
-from jaxcell.io.weights import load_weights, save_weights
+from jaxcell.io import atomic, read_versioned, write_json
+from jaxcell.models.weights import load_weights, save_weights
 
 FORMAT, VERSION = "jaxcell-checkpoint", 1
 POSITION, ARRAYS = "position.json", "arrays"
@@ -59,7 +59,7 @@ class Checkpoints:
         if not self._saved():
             return None
         path, (leaves, tree) = self._saved()[-1], jax.tree.flatten(like)
-        cure = f"Delete {self.folder} to start again"
+        cure = f"Move {self.folder} away to start again"
         content = read_versioned(path / POSITION, FORMAT, VERSION)
         if content is None:
             raise InputError(f"{path / POSITION} is missing or damaged. {cure}.")
@@ -85,4 +85,4 @@ class Checkpoints:
             shutil.rmtree(path)
         now = time.monotonic()
         # The first one also imports Orbax.
-        self.next = now + max(self.seconds, bool(older) * (now - start) / MAX_SAVING_SHARE)
+        self.next = now + max(self.seconds, (now - start) / MAX_SAVING_SHARE if older else 0)

@@ -13,9 +13,11 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from jaxcell.channels import Channels
-from jaxcell.config import Normalisation, TrainingConfig
-from jaxcell.contrast import (
+from jaxcell._core import Box, Channels, Grid, Shape, round_up, tiles_of
+from jaxcell.io import Volume
+from jaxcell.io.outputs import writing
+from jaxcell.models import Normalisation
+from jaxcell.models.contrast import (
     INPUT_GAIN,
     Pooling,
     floor_of,
@@ -24,11 +26,9 @@ from jaxcell.contrast import (
     measure_tissue,
     spread,
 )
-from jaxcell.detection.labelled import LabelledImage, Voxels
-from jaxcell.detection.sample import read_mirrored
-from jaxcell.geometry import Box, Grid, Shape, round_up, tiles_of
-from jaxcell.io import Volume
-from jaxcell.io.outputs import writing
+from jaxcell.models.sample import read_mirrored
+from jaxcell.training.config import TrainingConfig
+from jaxcell.training.labelled import LabelledImage, Voxels
 from jaxcell.training.targets import adaptive_sigmas
 
 # On disk, a patch meets a few chunks of 64 kB, not a page for each of its rows.
@@ -157,7 +157,7 @@ def _bins(volume: Volume, grid: Grid, box: Box) -> np.ndarray:
 
 
 def _contrast(image: LabelledImage, box: Box, rule: Normalisation) -> np.ndarray:
-    """What `detect` computes for each step, for the bin at each voxel."""
+    """What `detect` computes for each bin, for the bin at each voxel."""
     pooling, levels = Pooling.of(image.grid, voxels=True), image.levels
     sign = -1 if image.dark else 1
     if rule.method == "global":
@@ -170,7 +170,7 @@ def _contrast(image: LabelledImage, box: Box, rule: Normalisation) -> np.ndarray
     level = level_under(light, floor, partial(spread, tissue.level, pooling))
     contrast = log_contrast(light, level, floor, sign)
     (y, x), (height, width) = pooling.phase(box), box.shape[-2:]
-    return contrast[..., y : y + height, x : x + width]
+    return np.asarray(contrast[..., y : y + height, x : x + width])
 
 
 def _in_memory(

@@ -10,29 +10,28 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcell.config import TrainingConfig
-from jaxcell.detection import Card, Model
-from jaxcell.detection.labelled import LabelledImage
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box
-from jaxcell.nets import patch_shape
-from jaxcell.progress import Progress, log
+from jaxcell._core import Box, InputError, Progress, log
+from jaxcell.models import Card, Model
+from jaxcell.nets import Variables
 from jaxcell.training.checkpoints import Checkpoints, Position
+from jaxcell.training.config import TrainingConfig
+from jaxcell.training.design import patch_shape
 from jaxcell.training.examples import Store
-from jaxcell.training.optimisers import learning_rate_share
+from jaxcell.training.labelled import LabelledImage
+from jaxcell.training.optimisers import schedule_for
 from jaxcell.training.patches import Batch, PatchSampler
-from jaxcell.training.steps import Trainer, trainer_for
+from jaxcell.training.trainer import Trainer, trainer_for
 
 # A time budget gives at least this many steps, or else this long: a shorter run learns nothing.
 MIN_STEPS, MIN_SECONDS = 200, 20.0
 VALIDATION_PATCHES, GATE_SAMPLES = 32, 96
 # Early on, the curve also has a row for every few steps.
 EARLY_STEPS, EARLY_ROWS = 1000, 100
-CURVE_COLUMNS = ("step", "loss", "validation_loss", "learning_rate")
+LOSS_COLUMNS = ("step", "loss", "validation_loss", "learning_rate")
 
 
 @dataclass(frozen=True)
-class Means:
+class FitOptions:
     """What a run may use: time up to `deadline`, checkpoints, and a folder to stream from."""
 
     deadline: float = math.inf
@@ -41,7 +40,7 @@ class Means:
 
 
 class Fitted(NamedTuple):
-    """`curve` has the `CURVE_COLUMNS`; `samples` are plain patches, to show a mixture's gate."""
+    """`curve` has the `LOSS_COLUMNS`; `samples` are plain patches, to show a mixture's gate."""
 
     model: Model
     curve: list[list[Any]]
@@ -53,13 +52,13 @@ def fit_model(
     images: Sequence[LabelledImage],
     held_out: Mapping[str, Box],
     config: TrainingConfig,
-    means: Means,
-    start: Any = None,
+    options: FitOptions,
+    start: Variables | None = None,
 ) -> Fitted:
     """Train the card's network on all but `held_out`, from the variables `start` if any."""
     network, grid, inputs = card.network, card.grid, card.architecture.inputs
     shape = card.architecture.window or patch_shape(config, grid, network.multiple)
-    with Store(config, means.stream_from, card.normalisation) as store:
+    with Store(config, options.stream_from, card.normalisation) as store:
         examples, parts, progress = [], [], Progress("Reading")
         for number, image in enumerate(images, 1):
             box = held_out.get(image.name)
@@ -76,7 +75,7 @@ def fit_model(
         plain = PatchSampler(parts, shape, config, plain=True, inputs=inputs)
         validation = [plain.batch(i) for i in range(-(-VALIDATION_PATCHES // config.batch_size))]
         steps = math.ceil(config.epochs * sampler.epoch) if config.epochs else config.steps
-        run = _Run(trainer_for(network, config, inputs), config, validation, means, steps, start)
+        run = _Run(trainer_for(network, config, inputs), config, validation, options, steps, start)
         variables = run.finish(sampler)
         samples = []
         if card.architecture.experts:
@@ -100,19 +99,19 @@ class _Run:
         trainer: Trainer,
         config: TrainingConfig,
         validation: list[Batch],
-        means: Means,
+        options: FitOptions,
         steps: int | None,
-        start: Any,
+        start: Variables | None,
     ) -> None:
         self.trainer, self.config = trainer, config
         self.rate = config.learning_rate if start is None else config.fine_tuning_rate
-        self.validation, self.means = validation, means
+        self.validation, self.options = validation, options
         self.at, self.state = (
             Position(steps=steps),
             trainer.first_state(np.uint32(config.seed), start),
         )
         self.best = jax.device_get(self.state[0]) if self.config.keep == "best" else None
-        if means.checkpoints and (saved := means.checkpoints.restore((self.state, self.best))):
+        if options.checkpoints and (saved := options.checkpoints.restore((self.state, self.best))):
             self.at, (state, self.best) = saved
             self.state = jax.device_put(state, trainer.everywhere)
             log.info("Continuing from step %d", self.at.step)
@@ -121,10 +120,10 @@ class _Run:
 
     def finish(self, sampler: PatchSampler) -> Any:
         """The variables to keep."""
-        at, checkpoints, progress = self.at, self.means.checkpoints, Progress("Training")
+        at, checkpoints, progress = self.at, self.options.checkpoints, Progress("Training")
         batch, began, started = sampler.batch(at.step), None, time.monotonic()
         while at.steps is None or at.step < at.steps:
-            share = learning_rate_share(at.step, at.steps or math.inf, self.config.restart_steps)
+            share = float(schedule_for(at.steps, self.config.restart_steps)(at.step))
             when = np.array([self.config.seed, at.step], np.uint32)
             self.state, loss = self.trainer.take_step(self.state, batch, when, share * self.rate)
             batch = sampler.batch(at.step + 1)  # while the device works
@@ -139,7 +138,7 @@ class _Run:
             if began is None:  # compiling is over
                 began = progress.start = now - at.used
                 # A network that is slow to compile here is so in tuning too.
-                left = self.means.deadline - now - 0.25 * (now - started)
+                left = self.options.deadline - now - 0.25 * (now - started)
                 at.allowed = at.allowed or max(left, 1e-9)
             at.used = now - began
             progress.update(self._settle_length(), f"step {at.step}, loss {last:.4f}")

@@ -3,15 +3,26 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.metrics import Scores, mean_and_sd
-from jaxcell.progress import aligned
+from jaxcell._core import InputError, Json
+from jaxcell._core.progress import aligned
+from jaxcell.metrics import Scores
+from jaxcell.metrics.scores import mean_and_sd
 
-COLUMNS = ("arch", "fold", "precision", "recall", "f1", "tp", "fp", "fn", "count_error", "held_out")
+FOLD_COLUMNS = (
+    "arch",
+    "fold",
+    "precision",
+    "recall",
+    "f1",
+    "tp",
+    "fp",
+    "fn",
+    "count_error",
+    "held_out",
+)
 
 
 def make_folds(
@@ -42,7 +53,7 @@ def make_folds(
     return {fold: [name for name in groups if fold_of[groups[name]] == fold] for fold in order}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CrossValidation:
     """The images in each of the `folds`, and the `scores` by architecture and fold."""
 
@@ -50,9 +61,9 @@ class CrossValidation:
     scores: dict[str, dict[str, Scores]]
 
     @property
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[Json]:
         """For each architecture its folds, their mean and their sample standard deviation."""
-        rows: list[dict[str, Any]] = []
+        rows: list[Json] = []
         for arch, folds in self.scores.items():
             for fold, scores in folds.items():
                 held_out = "; ".join(self.folds[fold])
@@ -62,5 +73,5 @@ class CrossValidation:
                 rows.append({"arch": arch, "fold": name, **summary})
         return rows
 
-    def __str__(self) -> str:
-        return aligned(COLUMNS[:-1], self.rows)
+    def __repr__(self) -> str:
+        return aligned(FOLD_COLUMNS[:-1], self.rows)

@@ -1,31 +1,39 @@
 """How weights follow their gradients, and how the rate changes over a run."""
 
-import math
+import itertools
+from functools import cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxcell.config import TrainingConfig
+from jaxcell.training.config import TrainingConfig
 
 WARM_UP_STEPS = 30
 MOMENTUM = 0.9
 
 
-def learning_rate_share(step: int, steps: float, restart_steps: int | None = None) -> float:
+@cache
+def schedule_for(steps: int | None, restart_steps: int | None = None) -> optax.Schedule:
     """Warm up, hold for the first half and fall to zero; or else cosines that double in length.
 
     The first half does not depend on `steps`. A timed run can therefore settle its length half
     way, and a run of that many steps repeats it exactly.
 
-    >>> [round(learning_rate_share(step, 999, 100), 2) for step in (0, 50, 100, 200, 300)]
+    >>> [round(float(schedule_for(999, 100)(step)), 2) for step in (0, 50, 100, 200, 300)]
     [1.0, 0.5, 1.0, 0.5, 1.0]
     """
-    if restart_steps is None:
-        return min((step + 1) / WARM_UP_STEPS, 1, 2 * (1 - step / steps))
-    period = restart_steps << ((step // restart_steps + 1).bit_length() - 1)
-    return (1 + math.cos(math.pi * (step + restart_steps - period) / period)) / 2
+    if restart_steps:
+        periods = [restart_steps << i for i in range(31 - restart_steps.bit_length())] or [
+            restart_steps
+        ]
+        cosines = [optax.cosine_decay_schedule(1, period) for period in periods]
+        return jax.jit(optax.join_schedules(cosines, list(itertools.accumulate(periods))))
+    rising = optax.linear_schedule(1 / WARM_UP_STEPS, 1, WARM_UP_STEPS - 1)
+    falling = optax.linear_schedule(2, 0, steps or 0)
+    return jax.jit(lambda step: jnp.minimum(rising(step), falling(step)))
 
 
 def optimiser_for(config: TrainingConfig) -> optax.GradientTransformation:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcell.config import TrainingConfig
-from jaxcell.contrast import network_inputs
-from jaxcell.geometry import Box, Grid, Shape
+from jaxcell._core import Box, Grid, Shape
+from jaxcell._core.compiling import Numeric
+from jaxcell.models.contrast import network_inputs
 from jaxcell.training.augment import (
     empty_field,
     padded,
@@ -17,6 +17,7 @@ from jaxcell.training.augment import (
     vary_as_published,
     vary_stain,
 )
+from jaxcell.training.config import TrainingConfig
 from jaxcell.training.examples import Example
 from jaxcell.training.targets import draw_disks, draw_gaussians
 
@@ -27,7 +28,7 @@ THIN_SHARE = 0.05
 
 
 class Batch(NamedTuple):
-    images: np.ndarray
+    images: Numeric
     inside: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
@@ -168,12 +169,13 @@ class PatchSampler:
     def _random_part(self, rng: np.random.Generator) -> Box:
         """What is left of a patch at the edge or corner of a stitched, zero-filled image."""
         ndim, shape = len(self.shape), np.array(self.shape)
-        cuts = rng.integers(0, shape // 2 + 1, (2, ndim)) * (rng.random((2, ndim)) < 0.6)
+        cuts = rng.integers(0, shape // 2 + 1, (2, ndim))
+        cuts[rng.random((2, ndim)) >= 0.6] = 0
         return Box.of(cuts[0], shape - cuts[1])
 
 
 def _chances(examples: Sequence[Example], amounts: np.ndarray) -> np.ndarray:
     """Summed up. Examples without a weight share what the others leave, by their amounts."""
     weights = np.array([example.weight or 0 for example in examples], float)
-    amounts = amounts * (weights == 0)
+    amounts = np.where(weights == 0, amounts, 0)
     return np.cumsum(weights + (1 - weights.sum()) * amounts / max(amounts.sum(), 1e-300))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from jaxcell.detection import Model
-from jaxcell.nets import module_of
+from jaxcell.models import Model
+from jaxcell.nets.catalogue import module_of
 from jaxcell.training.patches import Batch
 
 
@@ -17,6 +17,6 @@ def patches_by_expert(model: Model, batches: Sequence[Batch]) -> list[np.ndarray
         [gate(model.variables, batch.images, batch.inside, method="weights") for batch in batches]
     )
     order = np.argsort(-weights.max(axis=1))
-    firsts = (b.images.reshape(*b.inside.shape, -1)[..., 0] * b.inside for b in batches)
+    firsts = (np.asarray(b.images).reshape(*b.inside.shape, -1)[..., 0] * b.inside for b in batches)
     patches = np.concatenate(list(firsts))[order]
     return [patches[weights[order].argmax(axis=1) == k] for k in range(weights.shape[1])]

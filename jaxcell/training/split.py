@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxcell.detection.labelled import LabelledImage
-from jaxcell.geometry import Box
+from jaxcell._core import Box
+from jaxcell.training.labelled import LabelledImage
 
 # With fewer images than this, two of them are too much to lose, and one too little to judge by.
 IMAGES_FOR_WHOLE = 6
 # More would slow tuning, and no longer steady it.
 MAX_VALIDATION_POINTS = 3000
 # Tuning holds their maps in memory.
-MAX_VALIDATION_STEPS = 1 << 26
+MAX_VALIDATION_BINS = 1 << 26
 
 
 def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[str, Box]:
@@ -24,17 +24,17 @@ def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[s
     rng = np.random.default_rng(seed)
     images = [images[i] for i in rng.permutation(len(images))]
     counts = np.array([len(image.points) for image in images])
-    steps = np.array([math.prod(image.grid.covering(image.volume.shape)) for image in images])
-    share = min(share, MAX_VALIDATION_POINTS / counts.sum(), MAX_VALIDATION_STEPS / steps.sum())
+    bins = np.array([math.prod(image.grid.covering(image.volume.shape)) for image in images])
+    share = min(share, MAX_VALIDATION_POINTS / counts.sum(), MAX_VALIDATION_BINS / bins.sum())
     wanted = max(1, round(share * counts.sum()))
     if len(images) >= IMAGES_FOR_WHOLE:
         # Evenly from the emptiest to the fullest, because a count has to be right in both.
-        ranked = np.argsort(counts / steps, kind="stable")
+        ranked = np.argsort(counts / bins, kind="stable")
         apart = len(images) // max(2, round(share * len(images)))
         choices = (ranked[first::apart] for first in rng.permutation(apart))
         chosen = min(choices, key=lambda some: abs(math.log((counts[some].sum() + 0.1) / wanted)))
         if wanted / 3 <= counts[chosen].sum() <= 2.5 * wanted and (
-            steps[chosen].sum() <= 2 * MAX_VALIDATION_STEPS
+            bins[chosen].sum() <= 2 * MAX_VALIDATION_BINS
         ):
             return {images[i].name: Box.whole(images[i].volume.shape) for i in chosen}
     boxes = {}

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from jaxcell.geometry import Box, Lengths, Shape
+from jaxcell._core import Box, Lengths, Shape
 
 # Neighbours stay this many σ apart, so that their peaks do not merge.
 SEPARATION = 3.5

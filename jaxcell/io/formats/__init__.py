@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxcell.errors import InputError
+from jaxcell._core import ImageLike, InputError
 from jaxcell.io.formats.czi import open_czi
 from jaxcell.io.formats.hdf5 import open_hdf5
 from jaxcell.io.formats.medical import open_nifti, open_nrrd
@@ -59,7 +59,7 @@ def is_image(path: Path) -> bool:
     return suffix_of(path) in (*FILES, ".ims") or is_hdf5
 
 
-def open_source(image: Any, level: int = 0) -> Source:
+def open_source(image: ImageLike, level: int = 0) -> Source:
     """A path, a URL or an array, as it is stored."""
     name = name_of(image)
     if not is_path(image):

@@ -8,8 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from jaxcell.errors import InputError, import_extra
-from jaxcell.geometry import Box
+from jaxcell._core import Box, InputError, import_extra
 from jaxcell.io.source import Source, calibrated, stacked
 
 

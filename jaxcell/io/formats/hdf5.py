@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from jaxcell.errors import InputError, import_extra
-from jaxcell.geometry import Box, copy_overlap
+from jaxcell._core import Box, InputError, import_extra
+from jaxcell._core.geometry import copy_overlap
 from jaxcell.io.source import Source, calibrated, choose_level, from_array, stacked
 
 

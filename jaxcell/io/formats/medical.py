@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell.errors import InputError, import_extra
+from jaxcell._core import InputError, Json, import_extra
 from jaxcell.io.formats.raw import open_gzipped, open_raw
 from jaxcell.io.source import Source, calibrated
 
@@ -66,7 +66,7 @@ def open_nrrd(path: Path) -> Source:
     return _with_nrrd_axes(source, header)
 
 
-def _with_nrrd_axes(source: Source, header: dict[str, Any]) -> Source:
+def _with_nrrd_axes(source: Source, header: Json) -> Source:
     rank, space = len(source.shape), iter("xyz?")
     sizes, units = header.get("spacings", [None] * rank), header.get("units", [None] * rank)
     kinds = [kind.lower() for kind in header.get("kinds", ["domain"] * rank)]

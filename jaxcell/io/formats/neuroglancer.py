@@ -2,9 +2,8 @@
 
 import itertools
 from dataclasses import replace
-from typing import Any
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError, Json
 from jaxcell.io.formats.zarr import from_store
 from jaxcell.io.places import Place
 from jaxcell.io.source import Source, calibrated, choose_level
@@ -61,5 +60,5 @@ def _open_dataset(place: Place) -> Source:
     return source if is_known else replace(source, spacing={})
 
 
-def _attributes(place: Place) -> dict[str, Any]:
+def _attributes(place: Place) -> Json:
     return (place / "attributes.json").json()

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box
+from jaxcell._core import Box, InputError
 from jaxcell.io.source import Source, truncated
 
 # A codestream starts with its SOC and SIZ markers, and ends with EOC.

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, times
+from jaxcell._core import Box, InputError, times
 from jaxcell.io.source import Source, stacked
 
 # Planes numbered by position go up in steps. Fewer files than this cannot show a step.
@@ -28,7 +27,7 @@ def open_planes(folder: Path, files: list[Path], open_plane: Callable[[Path], So
     if not is_plane(first):
         raise InputError(
             f"{folder} holds stacks, such as {files[0].name}, and not the planes of one. "
-            "Name one of them, or for a table of each give a folder as -o."
+            "Name one of them, or for a table of each give a folder as `output`."
         )
     channels = _ordered(folder, files)
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell.errors import import_extra
-from jaxcell.geometry import Box, Shape
+from jaxcell._core import Box, Shape, import_extra
 from jaxcell.io.source import Source, truncated
 
 # Mapped pages count as the process's memory, so no map spans more than this.

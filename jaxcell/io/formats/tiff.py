@@ -11,8 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, Shape
+from jaxcell._core import Box, InputError, Shape
 from jaxcell.io.formats.raw import open_raw
 from jaxcell.io.source import Source, calibrated, choose_level, truncated
 

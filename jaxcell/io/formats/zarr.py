@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import tensorstore
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box
+from jaxcell._core import Box, InputError, Json
 from jaxcell.io.places import Place
 from jaxcell.io.source import Source, calibrated, choose_level
 
@@ -73,7 +72,7 @@ def _open_array(place: Place) -> tensorstore.TensorStore:
     raise InputError(f"{place} is a Zarr group without an image. Name the array inside it.")
 
 
-def _open_level(group: Place, attributes: Any, index: int, dataset: dict[str, Any]) -> Source:
+def _open_level(group: Place, attributes: Any, index: int, dataset: Json) -> Source:
     image = attributes["multiscales"][index]
     # Before version 0.4 axes were bare names, and before 0.3 always these five.
     axes = [a if isinstance(a, dict) else {"name": a} for a in image.get("axes", "tczyx")]
@@ -95,6 +94,6 @@ def _open_level(group: Place, attributes: Any, index: int, dataset: dict[str, An
     return replace(source, spacing=calibrated(lengths), origin=origin)
 
 
-def _attributes(place: Place) -> dict[str, Any]:
-    attributes = (place / "zarr.json").json().get("attributes") or (place / ".zattrs").json()
+def _attributes(place: Place) -> Json:
+    attributes: Any = (place / "zarr.json").json().get("attributes") or (place / ".zattrs").json()
     return attributes.get("ome", attributes)

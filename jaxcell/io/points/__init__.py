@@ -6,28 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError, PathLike, listed, log
 from jaxcell.io.drawings import OUTLINES
 from jaxcell.io.formats import is_image
-from jaxcell.io.points import (
-    exports,
-    geojson,
-    imagej,
-    label_images,
-    neuroglancer,
-    tables,
-    vaa3d,
-    xml,
-)
+from jaxcell.io.points import annotations, exports, geojson, imagej, label_images, plain, vaa3d, xml
 from jaxcell.io.points.marks import Columns, Context, Export, Marks, Others
 from jaxcell.io.tables import MAX_TABLE_BYTES
-from jaxcell.progress import listed, log
 
 __all__ = ["Context", "Export", "Marks", "Others"]
 
 READERS: dict[str, Callable[[Path, Context], Marks]] = {
-    **dict.fromkeys([".csv", ".tsv", ".txt", ".xls"], tables.read_table),
-    ".parquet": tables.read_parquet,
+    **dict.fromkeys([".csv", ".tsv", ".txt", ".xls"], plain.read_table),
+    ".parquet": plain.read_parquet,
     ".marker": vaa3d.read_markers,
     ".apo": vaa3d.read_cloud,
     ".xml": xml.read_xml,
@@ -44,8 +34,8 @@ SIGNS = {
 }
 # By name, the suffixes that a format goes by. The first that has a suffix is its default.
 WRITERS: dict[str, tuple[tuple[str, ...], Callable[[Path, Export], None]]] = {
-    "table": ((".csv", ".parquet"), tables.write_table),
-    "napari": ((".csv",), tables.write_napari),
+    "table": ((".csv", ".parquet"), plain.write_table),
+    "napari": ((".csv",), plain.write_napari),
     "fiji": ((".csv",), exports.write_fiji),
     "imaris": ((".csv",), exports.write_imaris),
     "qupath": ((".tsv", ".txt"), exports.write_qupath),
@@ -58,11 +48,11 @@ WRITERS: dict[str, tuple[tuple[str, ...], Callable[[Path, Export], None]]] = {
     "stereo-investigator": ((".xml",), xml.write_stereo_investigator),
     "imagej": ((".roi", ".zip"), imagej.write_rois),
     "labels": ((".tif", ".tiff"), label_images.write_label_image),
-    "neuroglancer": ((".precomputed",), neuroglancer.write_annotations),
+    "neuroglancer": ((".precomputed",), annotations.write_annotations),
 }
 
 
-def is_points(path: str | Path) -> bool:
+def is_points(path: PathLike) -> bool:
     """Whether a file holds points. The outlines of `segment` only go with their table."""
     suffix = (path := Path(path)).suffix.lower()
     if suffix not in READERS or not path.is_file():
@@ -81,7 +71,7 @@ def read_marks(
 ) -> Marks:
     """The cells of a file: of every class or of one `kind`, and of one time point."""
     if context.marker_origin not in (None, 0, 1):
-        raise InputError(f"--marker-origin must be 0 or 1, not {context.marker_origin}.")
+        raise InputError(f"`marker_origin` must be 0 or 1, not {context.marker_origin}.")
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if is_image(path):
@@ -90,7 +80,7 @@ def read_marks(
         raise InputError(f"{path} is not a file of points. Save a spreadsheet as 'CSV UTF-8'.")
     if path.stat().st_size > MAX_TABLE_BYTES and path.suffix.lower() != ".parquet":
         raise InputError(f"{path} is past {MAX_TABLE_BYTES >> 30} GB. Only Parquet may be larger.")
-    marks = READERS.get(path.suffix.lower(), tables.read_table)(path, context)
+    marks = READERS.get(path.suffix.lower(), plain.read_table)(path, context)
     if not np.isfinite(marks.positions).all():
         raise InputError(f"{path} has points without a position. Remove them.")
     kept = _of_kind(marks, kind, path) & _at_time(marks, time, path)
@@ -112,10 +102,10 @@ def _of_kind(marks: Marks, kind: str | None, path: Path) -> np.ndarray:
     wanted = [str(kind)] if kind is not None else [k for k in counts if k not in marks.unwanted]
     if kind is None and (len(counts) > 1 or len(wanted) < len(counts)):
         each = [
-            f"{name or 'none'} ({n}{', left out' * (name not in wanted)})"
+            f"{name or 'none'} ({n}{', left out' if name not in wanted else ''})"
             for name, n in counts.items()
         ]
-        log.warning("%s has the types %s. convert --type takes one.", path, listed(each, 10))
+        log.warning("%s has the types %s. convert `type` takes one.", path, listed(each, 10))
     return np.ones(len(marks.positions), bool) if marks.kinds is None else np.isin(kinds, wanted)
 
 
@@ -124,7 +114,7 @@ def _at_time(marks: Marks, time: int | None, path: Path) -> np.ndarray:
     known = np.unique(times).astype(int).tolist()
     if (len(known) > 1 and time is None) or (known and time not in (None, *known)):
         raise InputError(
-            f"{path} has the time points {listed(known, 10)}. Choose one with convert --time."
+            f"{path} has the time points {listed(known, 10)}. Choose one with convert `time`."
         )
     return np.ones(1, bool) if time is None else times == time
 
@@ -132,7 +122,7 @@ def _at_time(marks: Marks, time: int | None, path: Path) -> np.ndarray:
 def writer_for(path: Path, name: str | None) -> Callable[[Path, Export], None]:
     suffix = path.suffix.lower()
     if name is not None and name.lower() not in WRITERS:
-        raise InputError(f"--format is one of {', '.join(WRITERS)}, not {name}.")
+        raise InputError(f"`format` is one of {', '.join(WRITERS)}, not {name}.")
     choices = [WRITERS[name.lower()]] if name else list(WRITERS.values())
     for suffixes, writer in choices:
         if suffix in suffixes:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError
 from jaxcell.io.points.marks import Columns, Others
 from jaxcell.io.tables import (
     SEPARATORS,

@@ -5,17 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import parse_lengths
-from jaxcell.io.points.columns import (
-    others_of,
-)
+from jaxcell._core import InputError
+from jaxcell._core.geometry import parse_lengths
+from jaxcell.io.points.columns import others_of
 from jaxcell.io.points.marks import Context, Export, Marks, write_rows
 from jaxcell.io.source import calibrated
-from jaxcell.io.tables import (
-    Table,
-    any_column,
-)
+from jaxcell.io.tables import Table, any_column
 
 
 def _words(table: Table, *names: str) -> np.ndarray | None:
@@ -42,13 +37,13 @@ def read_fiji(table: Table, axes: list[int], context: Context) -> Marks:
     if unit is None:
         raise InputError(
             f"{table.path} looks like Fiji's results, whose X and Y may be in µm or in pixels. "
-            "Keep its image beside it, or use jaxcell convert with --voxel-size or --unit px."
+            "Keep its image beside it, or use jaxcell convert with `voxel_size` or `unit='px'`."
         )
     if unit == "um":
         positions /= context.sizes(table.path, 2)
     # A particle's centroid counts from the corner of the first pixel, and a point from its centre.
     if (area := any_column(table.header, ["area"])) is not None:
-        positions -= 0.5 * (table.numbers([area, *axes], gaps=True)[:, :1] > 0)
+        positions[table.numbers([area, *axes], gaps=True)[:, 0] > 0] -= 0.5
     if (planes := _counted(table, "slice")) is not None:
         positions = np.column_stack([planes, positions])
     return Marks(

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxcell._core import Json
 from jaxcell.io.formats import reading
 from jaxcell.io.points.marks import Context, Export, Marks, centroid
 
 REGION, UNCLASSIFIED = "region", "unclassified"
 
 
-def _centres(geometry: dict[str, Any]) -> Iterator[Any]:
+def _centres(geometry: Json) -> Iterator[Any]:
     shape, corners = geometry["type"], geometry.get("coordinates", [])
     if shape == "Point":
         yield corners[:2]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError
 from jaxcell.io.formats import reading
 from jaxcell.io.points.marks import Context, Export, Marks, centroid
 from jaxcell.io.tables import MAX_TABLE_BYTES
@@ -61,7 +61,7 @@ def read_rois(path: Path, context: Context) -> Marks:
     pages, planes, frames = table[:, :3].T
     z = np.where(planes > 0, planes - 1, context.planes(pages))
     positions = np.c_[z, table[:, 3:]] if table[:, :2].any() else table[:, 3:]
-    unwanted = (OUTLINE,) * (set(kinds) != {OUTLINE})
+    unwanted = (OUTLINE,) if set(kinds) != {OUTLINE} else ()
     return Marks(positions, np.array(kinds, str), unwanted, np.maximum(frames - 1, 0))
 
 

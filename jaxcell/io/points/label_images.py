@@ -5,14 +5,13 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Box, tiles_of
+from jaxcell._core import Box, InputError, tiles_of
+from jaxcell._core.objects import Objects
 from jaxcell.io.cache import tile_for
-from jaxcell.io.drawings import LABELS, write_tiff
+from jaxcell.io.drawings import write_tiff
 from jaxcell.io.images import Volume
 from jaxcell.io.labels import open_labels
 from jaxcell.io.points.marks import Context, Export, Marks
-from jaxcell.objects import Objects
 
 MAX_BINARY_VOXELS = 500_000_000
 
@@ -59,6 +58,4 @@ def write_label_image(path: Path, points: Export) -> None:
         values[tuple((voxels[own] - box.start).T)] = own + 1
         return values
 
-    write_tiff(
-        path, Volume(str(path), shape, dtype, tuple(points.sizes[-len(shape) :]), read), LABELS
-    )
+    write_tiff(path, Volume(str(path), shape, dtype, tuple(points.sizes[-len(shape) :]), read))

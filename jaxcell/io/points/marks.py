@@ -1,14 +1,14 @@
 """What the readers and writers of points share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxcell.errors import InputError
-from jaxcell.geometry import Lengths, Shape, as_voxel_size, parse_lengths, reach_of
+from jaxcell._core import InputError, Lengths, LengthsLike, Shape
+from jaxcell._core.geometry import as_voxel_size, parse_lengths, reach_of
 from jaxcell.io.source import Source
 
 Columns = Mapping[str, np.ndarray]
@@ -22,17 +22,17 @@ class Context:
     """
 
     marker_origin: int | None = None
-    voxel_size: Any = None
+    voxel_size: LengthsLike | None = None
     unit: str | None = None
-    corner: Any = None
+    corner: Sequence[float] | None = None
     image: Callable[[], Source | None] = lambda: None
     states_size: bool = False
 
-    def sizes(self, path: Path, ndim: int) -> np.ndarray:
+    def sizes(self, path: object, ndim: int) -> np.ndarray:
         """Of the voxels along the last `ndim` axes, for a file that is in µm."""
         image = self.image() if self.voxel_size is None else None
         if (size := image.voxel_size if image else self.voxel_size) is None:
-            raise InputError(f"{path} is in µm. Give the image's --voxel-size.")
+            raise InputError(f"{path} is in µm. Give the image's `voxel_size`.")
         lengths = parse_lengths(size)
         return np.array(as_voxel_size(lengths[-ndim:], ndim, str(path)))
 
@@ -84,7 +84,7 @@ class Export:
     def sizes(self) -> np.ndarray:
         """Along z, y and x. A 2D image is as thick as a pixel."""
         if self.voxel_size is None:
-            raise InputError("This format is calibrated. Give the image's --voxel-size in µm.")
+            raise InputError("This format is calibrated. Give the image's `voxel_size` in µm.")
         return np.array((self.voxel_size[0], *self.voxel_size)[-3:])
 
     @property

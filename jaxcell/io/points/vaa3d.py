@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError
 from jaxcell.io.points.columns import axis_columns, find_points, is_blank
 from jaxcell.io.points.marks import Context, Export, Marks, write_rows
 from jaxcell.io.tables import Table, read_lines
@@ -34,7 +34,7 @@ def read_markers(path: Path, context: Context) -> Marks:
         else:
             raise InputError(
                 f"{path} does not show whether it counts from 1 (Vaa3D) or from 0 (BCFind). "
-                "Give --marker-origin 1 or 0."
+                "Give `marker_origin` 1 or 0."
             )
     return Marks(_positions(table) - origin)
 

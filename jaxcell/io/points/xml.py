@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from jaxcell.errors import InputError
+from jaxcell._core import InputError
 from jaxcell.io.formats import reading
 from jaxcell.io.points.marks import Context, Export, Marks, write_rows
 
@@ -74,7 +74,7 @@ def _from_stage(
     if len(images) != 1 and context.corner is None:
         raise InputError(
             f"{path} places {len(images)} images, so its markers' pixels are not known. Use "
-            "jaxcell convert with --voxel-size, and the image's upper left --corner z,y,x in µm."
+            "jaxcell convert with `voxel_size`, and the image's upper left `corner` z,y,x in µm."
         )
     if context.corner is None:
         corner, size, planes = np.split(np.array(next(iter(images))), [3, 6])

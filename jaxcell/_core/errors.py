@@ -1,0 +1,47 @@
+"""The one exception that a user's mistake raises, and the checks that raise it."""
+
+import math
+from collections.abc import Collection
+from importlib import import_module
+from typing import Any
+
+
+class InputError(ValueError):
+    """A mistake that the user can mend. The message names the file, the cause and the cure.
+
+    It names a keyword in backticks, which the command line turns into its flag.
+    """
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A module that one of the package's extras brings."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'This needs {module}, which is not installed. Run: pip install "jaxcell[{extra}]"'
+        ) from error
+
+
+def positive(value: Any, name: str) -> float:
+    """`value` as a finite number above zero."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise InputError(f"{name} must be a number above 0, not {value!r}.")
+    return number
+
+
+def require(holds: bool, name: str, rule: str) -> None:
+    if not holds:
+        raise InputError(f"{name} must be {rule}.")
+
+
+def one_of(value: object, choices: Collection[str], name: str) -> str:
+    """One of the `choices`, however it was capitalised."""
+    *others, last = choices
+    word = str(value).strip().lower()
+    require(word in choices, name, f"{', '.join(others)} or {last}, not {value}")
+    return word

@@ -1,1 +1,0 @@
-"""Atlases, and cells counted in their regions and in cortical layers. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Where cells lie: atlases, registration, counts by region, cortical layers and density maps."""

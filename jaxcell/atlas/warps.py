@@ -1,0 +1,79 @@
+"""Smooth maps from one volume to another, and the atlas that they lead to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from jaxcell._core import Box
+from jaxcell.atlas.counts import LEFT, OUTSIDE, RIGHT, keys_of
+
+
+def centres(box: Box, step: np.ndarray) -> np.ndarray:
+    """Of a box's voxels, in µm from the volume's corner, along a last axis."""
+    return (np.moveaxis(np.indices(box.shape), 0, -1) + np.add(box.start, 0.5)) * step
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """`field[:, z, y, x]` is where a voxel's centre goes. The voxels fill a volume of `extent`.
+
+    Positions on both sides are in µm from the outer corner of the first voxel.
+    """
+
+    field: np.ndarray
+    extent: np.ndarray
+
+    @property
+    def step(self) -> np.ndarray:
+        return self.extent / self.field.shape[1:]
+
+    @cached_property
+    def _continued(self) -> np.ndarray:
+        """In a straight line, for the outer halves of the outer voxels."""
+        return np.pad(self.field, [(0, 0), *[(1, 1)] * 3], "reflect", reflect_type="odd")
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        index = np.ascontiguousarray(np.moveaxis(np.asarray(points) / self.step + 0.5, -1, 0))
+        parts = (
+            ndimage.map_coordinates(f, index, order=1, mode="nearest") for f in self._continued
+        )
+        return np.stack(list(parts), axis=-1)
+
+    def on_grid(self, box: Box, step: np.ndarray) -> np.ndarray:
+        """At the `centres` of a box's voxels, ten times as fast: axis by axis."""
+        values = self._continued
+        for axis, span in enumerate(box.slices):
+            index = (np.arange(span.start, span.stop) + 0.5) * step[axis] / self.step[axis] + 0.5
+            below = np.floor(index).astype(int)
+            share = np.float32(index - below).reshape(-1, *[1] * (2 - axis))
+            low, high = (values.take(i, axis + 1, mode="clip") for i in (below, below + 1))
+            values = low + share * (high - low)
+        return np.moveaxis(values, 0, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation:
+    """An atlas's region ids, in the standard orientation.
+
+    `sides` holds the hemisphere of each voxel; without it the midline is the volume's middle.
+    """
+
+    ids: np.ndarray
+    extent: np.ndarray
+    sides: np.ndarray | None = None
+
+    @property
+    def step(self) -> np.ndarray:
+        return self.extent / self.ids.shape
+
+    def keys_at(self, points: np.ndarray) -> np.ndarray:
+        voxels = np.floor(np.moveaxis(points, -1, 0).T / np.float32(self.step)).T.astype(np.int32)
+        index = tuple(v.clip(0, n - 1) for v, n in zip(voxels, self.ids.shape, strict=True))
+        inside = np.equal(index, voxels).all(axis=0)
+        if self.sides is None:
+            sides = np.where(points[..., 2] < self.extent[2] / 2, RIGHT, LEFT)
+        else:
+            sides = self.sides[index]
+        return np.where(inside, keys_of(self.ids[index], sides), keys_of(OUTSIDE))

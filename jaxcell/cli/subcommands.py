@@ -1,0 +1,214 @@
+"""Each subcommand: its arguments and flags, and what it prints."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jaxcell
+from jaxcell.cli.options import ARCH_HELP, READING, Flag, with_flags
+
+IMAGE = {"image": "An image's file, folder or URL; or a folder of planes."}
+DATA = {"data": "Images, each with a points file of the same stem."}
+CELLS = {"cells": "A table of cells, or a folder of them."}
+TABLE = "A .csv or .parquet file; a folder for a folder."
+MODEL, RESULTS = "The folder for the model.", "The folder for the results."
+READ = " ".join(READING)
+SEARCH = (
+    f"model diameter dark threshold centres {READ} level time mask probability memory scratch "
+    "shard scheduler dry_run"
+)
+TRAINING = (
+    f"diameter minutes steps seed arch fine_tune config dark {READ} marker_origin checked memory"
+)
+ATLAS = "ontology atlas_orientation atlas_voxel_size"
+IN_REGIONS = "regions voxel_size regions_voxel_size marker_origin"
+
+
+class Subcommand(NamedTuple):
+    """`output` describes -o. A name that ends in ! is required, and one that ends in ? is not.
+
+    `own` has the flags that differ from the usual ones. `run` replaces the plain call.
+    """
+
+    help: str
+    arguments: dict[str, str]
+    output: str | None
+    flags: str
+    own: dict[str, Flag] | None = None
+    run: Callable[..., object] | None = None
+
+
+def _search(name: str, dry_run: bool = False, **options: Any) -> None:
+    if dry_run:
+        own = ("labels", "outlines", "growth")
+        _show(jaxcell.dry_run(**{key: v for key, v in options.items() if key not in own}))
+    else:
+        getattr(jaxcell, name)(**options)
+
+
+def _demo(_: str, brains: bool = False, **options: Any) -> None:
+    if brains:
+        options.pop("minutes", None)
+        jaxcell.demo_brains(**options)
+        return
+    scores = jaxcell.demo(**options)
+    print(f"F1 {scores.f1:.3f} (precision {scores.precision:.3f}, recall {scores.recall:.3f})")
+    print(f"{scores.tp + scores.fp} cells found, of {scores.tp + scores.fn}")
+
+
+def _tune(_: str, model: str, **options: Any) -> None:
+    if "output" not in options and model.lower() == "bundled" and not Path(model).exists():
+        raise jaxcell.InputError("The bundled model stays as it is. Name the tuned one with -o.")
+    jaxcell.tune(model, **options)
+
+
+def _printing(name: str, **options: Any) -> None:
+    as_json = options.pop("json", False)
+    result = getattr(jaxcell, name)(**options)
+    if name == "crossval":
+        print(json.dumps(result.rows) if as_json else result)
+    elif name == "layers":
+        print(result.get("summary", result.get("borders")))
+    elif name == "stereology":
+        print("\n\n".join(str(result[key]) for key in ("estimates", "scores") if key in result))
+    else:
+        facts = result.as_dict() if name == "evaluate" else result
+        print(json.dumps(facts)) if as_json else _show(facts)
+
+
+def _show(facts: dict[str, Any]) -> None:
+    from jaxcell._core.progress import aligned
+
+    regions = facts.pop("regions", {})
+    summaries = [{"region": name, **facts.pop(name)} for name in ("mean", "sd") if name in facts]
+    width = max(14, 1 + max(map(len, facts)))
+    for name, value in facts.items():
+        print(
+            name.ljust(width)
+            + (f"{value:.4f}" if isinstance(value, float) else with_flags(str(value)))
+        )
+    if regions:
+        rows = [{"region": name, **scores} for name, scores in regions.items()]
+        print(f"\n{aligned(list(rows[0]), rows + summaries)}")
+
+
+SUBCOMMANDS = {
+    "detect": Subcommand(
+        "Find the cells in an image. If it is stopped, the same command continues.",
+        *(IMAGE, TABLE, SEARCH),
+        run=_search,
+    ),
+    "segment": Subcommand(
+        "Find the cells, outline them, and measure their size, shape and colour.",
+        *(IMAGE, TABLE, f"labels outlines growth {SEARCH}"),
+        run=_search,
+    ),
+    "filter": Subcommand(
+        "Keep the cells within some limits, with no new search.",
+        *(CELLS, TABLE, "threshold min max voxel_size"),
+    ),
+    "report": Subcommand(
+        "Write one web page with the cells over their image.",
+        *(CELLS, "An .html file.", f"image model truth max_distance counts {READ} marker_origin"),
+        {"model": Flag(str, "Default: the one that the run recorded.")},
+    ),
+    "train": Subcommand(
+        "Train a model on clicked points. If it is stopped, the same command continues.",
+        *(DATA, MODEL, f"{TRAINING} masks"),
+    ),
+    "tune": Subcommand(
+        "Tune a model's detector on labelled images, in seconds.",
+        {"model": "A model's folder, or 'bundled'."} | DATA,
+        "Save a copy here. Default: update the card.",
+        f"output? diameter dark max_distance trials seed {READ} marker_origin checked",
+        run=_tune,
+    ),
+    "suggest": Subcommand(
+        "Cut out the crops that are most worth labelling next.",
+        *(IMAGE, "The folder to add the crops to.", f"count model diameter dark {READ}"),
+    ),
+    "evaluate": Subcommand(
+        "Score detections and outlines against true points and masks.",
+        {"found": "A points file, a label image, or a folder.", "truth": "Likewise."},
+        None,
+        "max_distance! voxel_size regions border curve by_image groups marker_origin json",
+        {"regions": Flag(Path, "Boxes or a mask: score only there.")},
+        _printing,
+    ),
+    "crossval": Subcommand(
+        "Train without each fold or group in turn, and score on it. If stopped, it continues.",
+        {"data": "Labelled images, or a folder of them for each group."},
+        "A .csv file for the table.",
+        f"output? folds groups max_distance border models {TRAINING} json",
+        {"arch": Flag(list[str], f"{ARCH_HELP} Several: a,b.")},
+        _printing,
+    ),
+    "pretrain": Subcommand(
+        "Train a general model on simulated images, and on real ones if the recipe has any.",
+        *({"config": "A TOML recipe, such as configs/bundled-3d.toml."}, MODEL, "data"),
+    ),
+    "register": Subcommand(
+        "Register a brain to an atlas, and draw the regions over it.",
+        IMAGE,
+        "The folder for the registration.",
+        f"atlas! orientation! template {ATLAS} hemisphere resolution voxel_size axes channel time "
+        "memory seed",
+        {"channel": Flag(int, "The one that shows the tissue, from 0.")},
+    ),
+    "count": Subcommand(
+        "Count the cells in each region, with its volume and density.",
+        {"cells": "A table of cells."},
+        "A .csv file for the counts.",
+        f"{IN_REGIONS} registration atlas {ATLAS} only hemispheres assign orientation",
+    ),
+    "map": Subcommand(
+        "Map the cells' number, density or any descriptor on a grid.",
+        {"cells": "A table of cells."},
+        *("A .tif file for the map.", "value bin_size figure voxel_size"),
+    ),
+    "layers": Subcommand(
+        "Densities by cortical layer and over depth, with proposed borders.",
+        *(CELLS, RESULTS),
+        f"{IN_REGIONS} names through depth_axis bin_size propose thickness figures",
+        {
+            "regions": Flag(Path, "A 2D mask numbered from the surface, or a folder of them."),
+            "bin_size": Flag(float, "Of the profile, in µm. Default: 25.", names=("--bin",)),
+        },
+        _printing,
+    ),
+    "stereology": Subcommand(
+        "The optical fractionator, beside the exhaustive count.",
+        *(CELLS, RESULTS),
+        "frame grid height guard section every ssf boxes markers max_distance forbidden shift "
+        f"{IN_REGIONS} seed",
+        run=_printing,
+    ),
+    "cohort": Subcommand(
+        "Compare groups of animals: tests, correlations, PLS and networks.",
+        {"table": "Animals by regions, or a sheet of count results."},
+        RESULTS,
+        "group! samples behaviour ignore within control value test correlation edge_p edge_r "
+        "resamples figures seed",
+        {"value": Flag(str, "A column of count results. Default: the density.")},
+    ),
+    "convert": Subcommand(
+        "Write an image as an OME-Zarr pyramid, or points in another format.",
+        {"source": "An image, or a file of points.", "target": "A new .ome.zarr, or a file."},
+        None,
+        "voxel_size axes channel level time memory scratch format image unit corner type "
+        "marker_origin",
+        {"channel": Flag(int, "Keep this channel alone. Default: all.")},
+    ),
+    "info": Subcommand(
+        "Describe an image or a model, and the device.",
+        *({"path?": "An image or a model's folder."}, None, "json"),
+        run=_printing,
+    ),
+    "demo": Subcommand(
+        "Train, detect and score on a synthetic volume.",
+        *({}, "A new folder. Default: jaxcell-demo.", "output? minutes brains seed"),
+        {"minutes": Flag(float, "Time for training. Default: 0.7.")},
+        _demo,
+    ),
+}

@@ -1,1 +1,0 @@
-"""Statistics of animals by regions. Arrays in, arrays out; NaN is a missing value."""

@@ -1,0 +1,87 @@
+"""`jaxcell cohort`."""
+
+from typing import Any
+
+from jaxcell._core import Findings, PathLike, log
+from jaxcell._core.types import Names, TableLike
+from jaxcell.io import local_paths, recorded_name
+from jaxcell.io.results import ResultFiles
+from jaxcell.io.tables import find_column, table_source
+from jaxcell.reporting.cohort_figures import PLOTS
+from jaxcell.reporting.style import encoded, suffix_for
+from jaxcell.statistics.analysis import Analyses, Settings, file_names, levels_of, safe_name
+from jaxcell.statistics.animals import checked_animals, read_animals
+
+EDGE_P = 0.05
+
+
+def cohort(
+    table: TableLike,
+    output: PathLike | None = None,
+    *,
+    group: str,
+    samples: TableLike | None = None,
+    behaviour: Names | None = None,
+    ignore: Names | None = None,
+    within: str | None = None,
+    control: str | None = None,
+    value: str | None = None,
+    test: str = "welch",
+    correlation: str = "pearson",
+    edge_p: float | None = None,
+    edge_r: float | None = None,
+    resamples: int = 2000,
+    figures: str = "png",
+    seed: int = 0,
+) -> dict[str, Findings]:
+    """Every table by its name, also saved with its figure in the folder `output`.
+
+    `table` has animals in rows and regions in columns, or points at results of `count`. With a
+    sheet of `samples` that gives the groups, it may have regions in rows. An edge of a network is
+    a correlation with p below `edge_p`, or |r| of at least `edge_r`, or both if both are given.
+    """
+    edge_p = EDGE_P if edge_p is None and edge_r is None else edge_p
+    settings = Settings(test.lower(), correlation.lower(), edge_p, edge_r, resamples, abs(seed))
+    suffix, factors = suffix_for(figures), [group, *([within] if within else [])]
+    source, sheet = table_source(table), None if samples is None else table_source(samples)
+    animals = read_animals(source, sheet, factors, _each(behaviour), _each(ignore), value)
+    saved = output and ResultFiles.in_folder(output, "cohort", local_paths(*animals.files))
+    animals, notes = checked_animals(animals, factors, sheet or source)
+    groups = levels_of(animals.factors[0])
+    control = control and groups[find_column(groups, control, source, "group")]
+
+    parts = {"": animals}
+    if within:
+        if len(set(zip(animals.names, animals.factors[0], strict=True))) < len(animals.names):
+            notes.append(f"Animals are measured again for each {within}, so levels are not pooled")
+            parts = {}
+        for level, folder in file_names(levels_of(animals.factors[1])).items():
+            parts[f"{safe_name(within)}_{folder}/"] = animals.where(animals.factors[1] == level)
+    tables: dict[str, Findings] = {}
+    files: dict[str, Findings | bytes] = {}
+    for folder, own in parts.items():
+        analyses = Analyses(own, settings, control)
+        analyses.run()
+        notes += [(f"{folder[:-1]}: " if folder else "") + note for note in analyses.notes]
+        tables |= {folder + name: each for name, each in analyses.tables.items()}
+        if saved:
+            files |= {
+                folder + name + ".graphml": write() for name, write in analyses.graphs.items()
+            }
+            for name, (kind, *shown) in analyses.plots.items():
+                files[folder + name + suffix] = encoded(PLOTS[kind](*shown), suffix)
+    for note in notes:
+        log.warning("%s.", note)
+    if saved:
+        facts = {"table": recorded_name(table), "samples": recorded_name(samples), "group": group}
+        facts |= {"within": within, "control": control, "value": value}
+        used = {"regions": animals.regions, "behaviour": list(animals.scores), "notes": notes}
+        files |= {f"{name}.csv": each for name, each in tables.items()}
+        saved.save(files, facts | vars(settings) | used)
+        log.info("Saved %d tables, graphs and figures in %s", len(files), output)
+    return tables
+
+
+def _each(names: Any) -> list[str]:
+    given = [names] if isinstance(names, str) else names or []
+    return [name.strip() for several in given for name in several.split(",") if name.strip()]

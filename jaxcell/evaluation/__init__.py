@@ -1,0 +1,1 @@
+"""Found cells and outlines against true ones, from whatever holds them."""

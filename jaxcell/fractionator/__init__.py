@@ -1,0 +1,1 @@
+"""Stereology by the optical fractionator. A package called stereology would hide that function."""

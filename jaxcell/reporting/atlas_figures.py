@@ -1,0 +1,86 @@
+"""Region borders over a sample, and density over the depth of a cortex."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import ndimage
+
+from jaxcell._core import Findings
+from jaxcell.atlas.counts import LEFT, ids_and_sides
+from jaxcell.atlas.orientation import STANDARD, axis_order, reoriented_points
+from jaxcell.atlas.warps import Annotation, Warp
+from jaxcell.reporting.style import for_paper
+
+# Name, the axis that is cut, those that run down and across, and the sides left and right.
+VIEWS = (("Coronal", 0, 1, 2, "RL"), ("Horizontal", 1, 2, 0, "AP"), ("Sagittal", 2, 1, 0, "AP"))
+CUTS = (0.25, 0.42, 0.6, 0.78)
+PIXELS_ALONG_LONGEST = 700
+BORDER_COLOURS = np.array([[1.0, 0.55, 0.0], [0.1, 0.8, 1.0]])
+MAX_SLABS_NAMED = 8
+
+
+@for_paper
+def borders_picture(sample: np.ndarray, warp: Warp, atlas: Annotation, orientation: str) -> Figure:
+    extent = warp.extent[axis_order(orientation, STANDARD)]
+    pixel = extent.max() / PIXELS_ALONG_LONGEST
+    labelled = atlas.keys_at(np.moveaxis(warp.field, 0, -1)) > LEFT + 1
+    places = (np.argwhere(labelled | ~labelled.any()) + 0.5) * warp.step
+    places = reoriented_points(places, warp.extent, orientation, STANDARD)
+    low, high = np.percentile(sample, 1), np.percentile(sample[labelled | ~labelled.any()], 99)
+    ratios = [extent[down] / extent[across] for _, _, down, across, _ in VIEWS]
+    figure = Figure((14, 1 + 3.5 * sum(ratios)), dpi=200)
+    figure.suptitle("The atlas's borders over the sample: orange on its right, blue on its left")
+    rows = figure.subplots(len(VIEWS), len(CUTS), height_ratios=ratios)
+    for row, (name, cut, down, across, sides) in zip(rows, VIEWS, strict=True):
+        grid = np.meshgrid(*(np.arange(pixel / 2, extent[a], pixel) for a in (across, down)))
+        first, last = np.percentile(places[:, cut], [0.5, 99.5])
+        for axes, share in zip(row, CUTS, strict=True):
+            points = np.full((*grid[0].shape, 3), first + share * (last - first))
+            points[..., across], points[..., down] = grid
+            points = reoriented_points(points, extent, STANDARD, orientation)
+            index = np.moveaxis(points / warp.step - 0.5, -1, 0)
+            grey = ndimage.map_coordinates(sample, index, order=1, mode="nearest")
+            picture = np.clip((grey - low) / (high - low or 1), 0, 1)[..., None].repeat(3, -1)
+            ids, side = ids_and_sides(atlas.keys_at(warp(points)))
+            border = ids.clip(0) != ndimage.minimum_filter(ids.clip(0), 2)
+            colours = BORDER_COLOURS[(side[border] == LEFT).astype(int)]
+            picture[border] = 0.25 * picture[border] + 0.75 * colours
+            axes.imshow(picture, interpolation="antialiased")
+            axes.set_axis_off()
+            for letter, x in zip(sides, (0.02, 0.96), strict=True):
+                axes.text(x, 0.93, letter, color="white", transform=axes.transAxes)
+        row[0].set_title(name, loc="left")
+    return figure
+
+
+@for_paper
+def layers_picture(layers: Findings, summary: Findings, column: str, unit: str) -> Figure:
+    figure = Figure((max(3.4, 0.5 * len(summary)), 2.8))
+    axes, places = figure.subplots(), np.arange(len(summary))
+    axes.bar(places, summary["mean"], yerr=summary["sd"], color="0.8", capsize=3)
+    for place, layer in enumerate(summary["layer"]):
+        values = layers[column][layers["layer"] == layer]
+        axes.plot(place + np.linspace(-0.3, 0.3, len(values) + 2)[1:-1], values, ".", color="C0")
+    axes.set_xticks(places, summary["layer"])
+    axes.set(xlabel="Layer", ylabel=f"Cells per {unit}", title="Slabs, with mean and SD")
+    return figure
+
+
+@for_paper
+def profile_picture(
+    profile: Findings, borders: Findings, slabs: Sequence[str], column: str, unit: str
+) -> Figure:
+    figure = Figure((3.4, 4))
+    axes = figure.subplots()
+    for slab in slabs:
+        own = profile.where(profile["slab"] == slab)
+        (line,) = axes.plot(own[column], own["depth_um"], linewidth=1, label=slab)
+        for depth in borders["depth_um"][borders["slab"] == slab]:
+            axes.axhline(depth, color=line.get_color(), linestyle=":", linewidth=0.8)
+    axes.set(xlabel=f"Cells per {unit}", ylabel="Depth (µm)", title="Proposed borders are dotted")
+    axes.set_xlim(left=0)
+    axes.invert_yaxis()
+    if 1 < len(slabs) <= MAX_SLABS_NAMED:
+        axes.legend()
+    return figure

@@ -1,0 +1,201 @@
+"""The figures of a cohort."""
+
+from collections.abc import Callable, Mapping
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from jaxcell._core import Findings
+from jaxcell._core.findings import summarise
+from jaxcell.reporting.style import for_paper
+from jaxcell.statistics.networks import HUB_PERCENTILE, Network
+from jaxcell.statistics.pls import Components
+
+PAGE = 7.2
+# More regions than this cannot be read along a page; a matrix or a ring takes more.
+MOST_SHOWN, MOST_NAMED = 40, 100
+MOST_HUBS_NAMED = 12
+MAX_NAME = 28
+SIGNIFICANT = 0.05
+RATIO_LIMITS = {1.64: ":", 1.96: "--", 2.58: "-"}
+POSITIVE, NEGATIVE = "#B2182B", "#2166AC"
+SIGNED = matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.75")
+
+
+def _short(names: np.ndarray) -> list[str]:
+    return [name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "…" for name in names]
+
+
+def _strongest(strength: np.ndarray) -> tuple[np.ndarray, str]:
+    """The regions to show, in the table's order, and the words for it if they are not all."""
+    kept = np.sort(np.argsort(-np.nan_to_num(strength, nan=-np.inf))[:MOST_SHOWN])
+    return kept, (
+        f" (the strongest {len(kept)} of {len(strength)})" if len(kept) < len(strength) else ""
+    )
+
+
+def _regions_along(axes: Axes, regions: np.ndarray) -> None:
+    axes.set_xticks(range(len(regions)), _short(regions), rotation=90)
+    axes.set_xlim(-0.6, len(regions) - 0.4)
+
+
+def _legend(figure: Figure, handles: list, names: list[str]) -> None:
+    # Padded, because Matplotlib hides a label that starts with an underscore.
+    labels = [f" {name}" for name in _short(np.array(names))]
+    figure.legend(handles, labels, loc="outside lower center", ncols=min(len(names), 7))
+
+
+@for_paper
+def comparisons_picture(
+    groups: Mapping[str, np.ndarray], regions: np.ndarray, tests: Findings
+) -> Figure:
+    p, q = (np.fmin.reduce(tests[name].reshape(-1, len(regions))) for name in "pq")
+    shown, words = _strongest(-p)
+    figure = Figure((np.clip(1.5 + 0.12 * len(shown) * (len(groups) + 1), 3.4, 1.5 * PAGE), 3.4))
+    axes, width, bars = figure.subplots(), 0.8 / len(groups), []
+    for k, values in enumerate(groups.values()):
+        n, mean, sd = summarise(values[:, shown])
+        places, colour = np.arange(len(shown)) - 0.4 + (k + 0.5) * width, f"C{k}"
+        style = {"color": colour, "alpha": 0.4, "error_kw": {"linewidth": 0.7}}
+        bars.append(axes.bar(places, mean, width, yerr=sd / np.sqrt(n.clip(1)), **style))  # type: ignore[arg-type]
+        spread = places + np.linspace(-0.25, 0.25, len(values))[:, None] * width
+        axes.plot(spread.ravel(), values[:, shown].ravel(), ".", color=colour, markersize=2)
+    for place in np.flatnonzero(q[shown] < SIGNIFICANT):
+        axes.text(place, 0.96, "*", transform=axes.get_xaxis_transform(), ha="center", size=11)
+    _regions_along(axes, regions[shown])
+    axes.set_ymargin(0.1)
+    axes.set(ylabel="Mean ± SEM, and each animal", title=f"Regions{words}; * q < {SIGNIFICANT}")
+    _legend(figure, bars, list(groups))
+    return figure
+
+
+@for_paper
+def behaviour_picture(table: Findings, regions: np.ndarray) -> Figure:
+    r, p, q = (table[name].reshape(-1, len(regions)) for name in "rpq")
+    shown, words = _strongest(-np.fmin.reduce(p))
+    figure = Figure((np.clip(3 + 0.2 * len(shown), 4, PAGE + 2), 1.6 + 0.22 * len(r)))
+    axes = figure.subplots()
+    image = axes.imshow(r[:, shown], SIGNED, vmin=-1, vmax=1, aspect="auto")
+    for mark, marked in ("*", q < SIGNIFICANT), (".", (p < SIGNIFICANT) & (q >= SIGNIFICANT)):
+        axes.plot(*np.nonzero(marked[:, shown])[::-1], mark, color="white", mec="black", mew=0.4)
+    rows = zip(*(_short(table[name][:: len(regions)]) for name in ("score", "group")), strict=True)
+    axes.set_yticks(range(len(r)), [f"{score}, {group}" for score, group in rows])
+    _regions_along(axes, regions[shown])
+    axes.set_title(f"Regions{words}; star: q < {SIGNIFICANT}, dot: p < {SIGNIFICANT}")
+    figure.colorbar(image, label="r")
+    return figure
+
+
+@for_paper
+def pls_picture(
+    found: Components, groups: np.ndarray, index: np.ndarray, regions: np.ndarray
+) -> Figure:
+    """A row for each of the first two components."""
+    count = min(2, len(found.p))
+    figure = Figure((PAGE + 1.5, 2.7 * count))
+    rows = figure.subplots(count, 2, squeeze=False, width_ratios=[1, 3.5])
+    for k, (left, right) in enumerate(rows):
+        for group in range(len(groups)):
+            scores = found.scores[index == group, k]
+            left.plot(group + np.linspace(-0.2, 0.2, len(scores)), scores, ".")
+            left.hlines(scores.mean(), group - 0.35, group + 0.35, "black", linewidth=1)
+        left.set_xticks(range(len(groups)), _short(groups), rotation=45, ha="right")
+        left.set(ylabel="Score", title=f"Component {k + 1}, p = {found.p[k]:.2g}")
+        shown, words = _strongest(np.abs(found.ratios[:, k]))
+        ratios = found.ratios[shown, k]
+        colours = np.where(np.abs(ratios) < 1.96, "0.7", np.where(ratios > 0, POSITIVE, NEGATIVE))
+        right.bar(range(len(shown)), ratios, color=colours)
+        for limit, style in RATIO_LIMITS.items():
+            for level in limit, -limit:
+                right.axhline(level, color="0.3", linestyle=style, linewidth=0.5)
+        _regions_along(right, regions[shown])
+        right.set(ylabel="Bootstrap ratio", title=f"Regions{words}; lines at 1.64, 1.96 and 2.58")
+    return figure
+
+
+@for_paper
+def matrix_picture(r: np.ndarray, regions: np.ndarray, group: str) -> Figure:
+    side = float(np.clip(2 + 0.1 * len(r), 3.4, PAGE))
+    figure = Figure((side + 0.8, side))
+    axes = figure.subplots()
+    image = axes.imshow(r, SIGNED, vmin=-1, vmax=1, interpolation="nearest")
+    named = range(len(r) if len(r) <= MOST_NAMED else 0)
+    size = min(8, 380 / len(r))
+    axes.set_xticks(named, _short(regions[named]), rotation=90, size=size)
+    axes.set_yticks(named, _short(regions[named]), size=size)
+    axes.tick_params(length=0)
+    axes.set(title=group, xlabel=None if named else f"{len(r)} regions, in the table's order")
+    figure.colorbar(image, label="r (grey: undefined)", shrink=0.6)
+    return figure
+
+
+@for_paper
+def network_picture(network: Network, regions: np.ndarray, group: str) -> Figure:
+    figure = Figure((PAGE + 1.5, 5))
+    ring, axes = figure.subplots(1, 2, width_ratios=[1.7, 1])
+    degree, between, hubs = network.degree, network.betweenness, network.hubs
+    angles = np.pi / 2 - 2 * np.pi * np.arange(len(regions)) / len(regions)
+    places, pairs = np.c_[np.cos(angles), np.sin(angles)], np.argwhere(np.triu(network.edges))
+    colours = np.where(network.weights[tuple(pairs.T)] > 0, POSITIVE, NEGATIVE).tolist()
+    width = float(np.clip(10 / np.sqrt(len(pairs) + 1), 0.05, 1))
+    style = {"colors": colours, "linewidths": width, "alpha": 0.6, "rasterized": len(pairs) > 5000}
+    ring.add_collection(LineCollection(list(places[pairs]), **style))
+    fills, area = np.where(hubs, "#E69F00", "0.35"), min(60, 3000 / len(regions))
+    ring.scatter(*places.T, area * (0.2 + degree / max(degree.max(), 1)), fills, zorder=3, lw=0)
+    is_named = hubs | (len(regions) <= 1.5 * MOST_NAMED)
+    for i in np.flatnonzero(is_named)[: int(1.5 * MOST_NAMED)]:
+        is_left = places[i, 0] < -1e-9
+        turned = {"rotation": np.degrees(angles[i]) + 180 * is_left, "rotation_mode": "anchor"}
+        ring.text(
+            *(1.06 * places[i]),
+            _short(regions[[i]])[0],
+            size=max(4, min(8, 650 / len(regions))),
+            ha="right" if is_left else "left",
+            va="center",
+            **turned,
+        )
+    ring.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), aspect=1, title=f"{group}: {len(pairs)} edges")
+    ring.set_axis_off()
+
+    axes.scatter(degree, between, 12, fills)
+    axes.axvline(np.percentile(degree, HUB_PERCENTILE), color="0.5", linestyle=":")
+    axes.axhline(np.percentile(between, HUB_PERCENTILE), color="0.5", linestyle=":")
+    for i in np.argsort(-between * hubs)[: min(hubs.sum(), MOST_HUBS_NAMED)]:
+        name = _short(regions[[i]])[0]
+        axes.annotate(name, (degree[i], between[i]), (3, 2), textcoords="offset points", size=6)
+    axes.set(xlabel="Degree", ylabel="Betweenness", box_aspect=1)
+    axes.set_title(f"Hubs lie above both {HUB_PERCENTILE}th percentiles")
+    keys = [Line2D([], [], color=colour) for colour in (POSITIVE, NEGATIVE)]
+    keys.append(Line2D([], [], color="#E69F00", marker="o", linestyle=""))
+    _legend(figure, keys, ["Positive", "Negative", "Hub"])
+    return figure
+
+
+@for_paper
+def networks_picture(table: Findings) -> Figure:
+    figure = Figure((np.clip(2.5 + 0.7 * len(table), 4.5, 1.5 * PAGE), 2.8))
+    (left, right), places = figure.subplots(1, 2), range(len(table))
+    positive = table["positive_density"]
+    bars = [left.bar(places, positive, color=POSITIVE)]
+    bars.append(left.bar(places, table["negative_density"], bottom=positive, color=NEGATIVE))
+    right.bar(places, table["sigma"], color="0.6")
+    right.axhline(1, color="black", linestyle=":", linewidth=0.8)
+    for axes, label in (left, "Density of edges"), (right, "Small-world coefficient σ"):
+        axes.set_xticks(places, _short(table["group"]), rotation=45, ha="right")
+        axes.set(ylabel=label, xlim=(-0.6, len(table) - 0.4))
+    _legend(figure, bars, ["Positive", "Negative"])
+    return figure
+
+
+PLOTS: dict[str, Callable[..., Figure]] = {
+    "comparisons": comparisons_picture,
+    "behaviour": behaviour_picture,
+    "pls": pls_picture,
+    "matrix": matrix_picture,
+    "network": network_picture,
+    "networks": networks_picture,
+}

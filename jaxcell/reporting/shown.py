@@ -1,0 +1,154 @@
+"""One image of a report: its cells, its fields, and the candidates that just failed there."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from jaxcell._core import Box, Cells, ImageLike, InputError, Json, times
+from jaxcell._core.cells import NEAR_MISS
+from jaxcell._core.geometry import reach_of
+from jaxcell.io import Volume
+from jaxcell.io.cache import cached
+from jaxcell.io.located import ImageGeometry, open_recorded
+from jaxcell.io.places import is_url
+from jaxcell.reporting import fields
+
+if TYPE_CHECKING:
+    from jaxcell.models import Model
+
+# For a table that says nothing of its cells' size, in the finest voxels.
+USUAL_WIDTH = 12
+# In all fields together. Packed tissue has fewer, and more would swell the page.
+MAX_MARKS = 80_000
+
+
+class Marked(NamedTuple):
+    """Points of one kind: found, rejected, spurious or missed. Unknown values are NaN."""
+
+    positions: np.ndarray
+    score: np.ndarray
+    radius: np.ndarray
+
+    @classmethod
+    def of(cls, cells: Cells, offset: Any = 0) -> "Marked":
+        return cls(cells.positions + offset, cells.score, cells.radius_um)
+
+    def where(self, kept: np.ndarray) -> "Marked":
+        return Marked(*(column[kept] for column in self))
+
+
+@dataclass(eq=False)
+class Shown:
+    """`marked` holds the points by kind. `image` overrides the one that the cells record."""
+
+    name: str
+    cells: Cells
+    image: ImageLike
+    marked: dict[str, Marked]
+    labels: np.ndarray | None = None
+    volume: Volume | None = None
+
+    @cached_property
+    def diameter(self) -> float:
+        radii = self.cells.radius_um[self.cells.radius_um > 0]
+        guess = 2 * np.median(radii) if len(radii) else USUAL_WIDTH * min(self.cells.voxel_size)
+        return float(self.cells.record.get("diameter") or guess)
+
+    @property
+    def extent(self) -> np.ndarray:
+        shape = self.cells.record.get("shape") or reach_of(self.cells.positions)
+        return np.multiply(shape, self.cells.voxel_size)
+
+    def open(self, **options: Any) -> None:
+        """Sets `volume`, which is None where no image is known."""
+        record = self.cells.record
+        source = record.get("input") if self.image is None else self.image
+        if source is None:
+            return
+        if self.image is None and not is_url(source) and not Path(source).exists():
+            raise InputError(f"The image of {self.name}, {source}, has moved. Give `image`.")
+        self.volume = volume = cached(open_recorded(source, self.cells, **options))
+        if tuple(record.get("shape") or volume.shape) != volume.shape:
+            raise InputError(
+                f"{volume.name} is {times(volume.shape)} voxels, but the cells of {self.name} were "
+                f"found in {times(record['shape'])}. Give that image with `image`."
+            )
+        ImageGeometry(self.name, self.cells.voxel_size, volume.shape).check_holds(
+            self.cells.positions
+        )
+
+    def read_fields(self, count: int) -> None:
+        assert self.volume
+        points = (
+            self.labels if self.labels is not None and len(self.labels) else self.cells.positions
+        )
+        boxes = fields.choose_boxes(self.volume, self.diameter, points, count)
+        self.fields: dict[Box, np.ndarray] = {box: self.volume.read(box) for box in boxes}
+        self.palette = fields.Palette.of(list(self.fields.values()), self.volume.channels)
+
+    def search_again(self, model: "Model | None") -> int:
+        """Mark the rejected in the fields, and return how many of the cells lie there."""
+        from jaxcell.detection.search import search_volume
+        from jaxcell.models import CellSettings, Levels
+
+        assert self.volume
+        record, size, parts = self.cells.record, self.cells.voxel_size, []
+        threshold, centres = record["detector"]["threshold"], record.get("centres", "dog")
+        settings = CellSettings(record["diameter"], record["dark"], NEAR_MISS * threshold, centres)
+        seen = np.zeros(len(self.cells), bool)
+        for i, (box, voxels) in enumerate(self.fields.items()):
+            field = Volume.of(voxels, size, channels=self.volume.channels)
+            if field.channels.colour and not record.get("colour"):
+                field = field.grey
+            again = Marked.of(
+                search_volume(field, model, settings, levels=Levels(**record["levels"])), box.start
+            )
+            around = box.grown(np.ceil(self.diameter / np.array(size)))
+            near = self.cells.positions[around.contains(self.cells.positions)]
+            # On another grid, a cell that passed may fall just short.
+            is_new = KDTree(near * size).query(again.positions * size)[0] > self.diameter / 3
+            for earlier in list(self.fields)[:i]:
+                is_new &= ~earlier.contains(again.positions)
+            parts.append(again.where(is_new & (again.score < threshold)))
+            seen |= box.contains(self.cells.positions)
+        self.marked["rejected"] = Marked(*map(np.concatenate, zip(*parts, strict=True)))
+        return int(seen.sum())
+
+    def stacks(self, share: float) -> list[Json]:
+        """The fields for the viewer. Each cell is z, y, x in its field, radius, score and kind."""
+        assert self.volume
+        stacks = []
+        for box, voxels in self.fields.items():
+            rows = []
+            near = {k: m.where(box.grown(2).contains(m.positions)) for k, m in self.marked.items()}
+            one_in = max(
+                1, math.ceil(sum(len(m.score) for m in near.values()) / (share * MAX_MARKS))
+            )
+            for kind, marked in near.items():
+                positions, score, radius = (column[::one_in] for column in marked)
+                radius = np.where(radius > 0, radius, self.diameter / 2)
+                places = np.pad(positions - box.start, [(0, 0), (3 - len(box.start), 0)])
+                numbers = np.c_[places, radius].round(2).tolist()
+                scores = [None if np.isnan(s) else float(f"{s:.5g}") for s in score.tolist()]
+                rows += [[*row, s, kind] for row, s in zip(numbers, scores, strict=True)]
+            is_whole = box.shape == self.volume.shape
+            stack = fields.stack_of(self.volume, box, voxels, self.diameter, self.palette, share)
+            name = (
+                self.name
+                + (f" {box}" if not is_whole else "")
+                + (f", one cell in {one_in}" if one_in > 1 else "")
+            )
+            stacks.append(stack | {"name": name, "cells": rows})
+        return stacks
+
+    def thumbnail(self, point: np.ndarray, score: float) -> Json:
+        assert self.volume
+        axes = zip("zyx"[-len(point) :], point, strict=True)
+        place = f"{self.name}: " + ", ".join(f"{axis} {along:.0f}" for axis, along in axes)
+        picture = fields.thumbnail(self.volume, point, self.diameter, self.palette)
+        return {"picture": picture, "place": place, "score": float(score)}

@@ -1,0 +1,216 @@
+"""The analyses of one set of animals, as named tables, graphs and figures."""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from jaxcell._core import Findings, InputError, Json, one_of
+from jaxcell._core.findings import summarise
+from jaxcell.statistics.animals import Animals
+from jaxcell.statistics.comparisons import (
+    MIN_COMPARED,
+    TESTS,
+    compare_all,
+    compare_two,
+    false_discovery,
+)
+from jaxcell.statistics.correlations import METHODS, MIN_CORRELATED, correlate, correlation_matrix
+from jaxcell.statistics.networks import Network
+from jaxcell.statistics.pls import MIN_BOOTSTRAPPED, partial_least_squares
+
+RESAMPLES = (20, 1_000_000)
+
+
+@dataclass(frozen=True)
+class Settings:
+    test: str
+    correlation: str
+    edge_p: float | None
+    edge_r: float | None
+    resamples: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        for name, choices in ("test", TESTS), ("correlation", METHODS):
+            one_of(getattr(self, name), choices, f"`{name}`")
+        if not all(limit is None or 0 < limit <= 1 for limit in (self.edge_p, self.edge_r)):
+            raise InputError("`edge_p` and `edge_r` lie above 0 and up to 1.")
+        if not RESAMPLES[0] <= self.resamples <= RESAMPLES[1]:
+            raise InputError("`resamples` is from {} to {:,}.".format(*RESAMPLES))
+
+
+def levels_of(factor: Iterable[str]) -> list[str]:
+    """In the table's order."""
+    return list(dict.fromkeys(factor))
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|\.$', "_", name.encode()[:100].decode(errors="ignore"))
+
+
+def file_names(names: list[str]) -> dict[str, str]:
+    alike = Counter(safe_name(name).casefold() for name in names)
+    numbered = enumerate(zip(names, map(safe_name, names), strict=True), 1)
+    return {
+        name: safe + (f" ({i})" if alike[safe.casefold()] > 1 else "")
+        for i, (name, safe) in numbered
+    }
+
+
+@dataclass
+class Analyses:
+    """Graphs are made only when they are saved. Each of the `plots` is a kind and what it shows."""
+
+    animals: Animals
+    settings: Settings
+    control: str | None
+    tables: dict[str, Findings] = field(default_factory=dict)
+    plots: dict[str, tuple] = field(default_factory=dict)
+    graphs: dict[str, Callable[[], bytes]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def run(self) -> None:
+        factor, self.regions = self.animals.factors[0], np.array(self.animals.regions)
+        self.groups = {name: self.animals.where(factor == name) for name in levels_of(factor)}
+        parts = []
+        for name, own in self.groups.items():
+            n, mean, sd = summarise(own.values)
+            counts = {"group": name, "region": self.regions, "n": n, "missing": len(own.names) - n}
+            parts.append(counts | {"mean": mean, "sd": sd, "sem": sd / np.sqrt(n.clip(1))})
+        self.tables["summary"] = Findings.stacked(parts)
+        self._compare()
+        self._correlate_behaviour()
+        self._project()
+        self._connect()
+
+    def _large(self, least: int, what: str) -> dict[str, Animals]:
+        if small := [
+            f"{n} ({len(g.names)})" for n, g in self.groups.items() if len(g.names) < least
+        ]:
+            self.notes.append(
+                f"Too small for {what}, which need {least} animals: {', '.join(small)}"
+            )
+        return {name: own for name, own in self.groups.items() if len(own.names) >= least}
+
+    def _tested(self, name: str, parts: list[Json]) -> Findings:
+        table = Findings.stacked(parts)
+        self.tables[name] = table = Findings({**table.columns, "q": false_discovery(table["p"])})
+        if untested := np.isnan(table["p"]).sum():
+            self.notes.append(
+                f"{untested} of {len(table)} rows of {name}.csv have too few values for a test, "
+                "or values that do not vary"
+            )
+        return table
+
+    def _compare(self) -> None:
+        groups = {n: g.values for n, g in self._large(MIN_COMPARED, "comparisons").items()}
+        pairs, test = list(combinations(groups, 2)), self.settings.test
+        if self.control:
+            pairs = [
+                (self.control, b) for b in groups if b != self.control and self.control in groups
+            ]
+        if not pairs:
+            self.notes.append("There are no two groups to compare")
+            return
+        parts = [
+            {"group_a": a, "group_b": b, "region": self.regions}
+            | compare_two(groups[a], groups[b], test)
+            for a, b in pairs
+        ]
+        table = self._tested("comparisons", parts)
+        self.plots["comparisons"] = "comparisons", groups, self.regions, table
+        if len(groups) > 2:
+            self._tested(
+                "anova", [{"region": self.regions} | compare_all([*groups.values()], test)]
+            )
+
+    def _correlate_behaviour(self) -> None:
+        parts: list[Json] = []
+        for score in self.animals.scores:
+            pooled = {"all groups": self.animals} if len(self.groups) > 1 else {}
+            for name, own in (self.groups | pooled).items():
+                if (n := np.isfinite(own.scores[score]).sum()) < MIN_CORRELATED:
+                    self.notes.append(f"{name} has {n} values of {score}, too few to correlate")
+                    continue
+                found = correlate(own.scores[score], own.values, self.settings.correlation)
+                parts.append(
+                    {"score": score, "group": name, "region": self.regions} | found._asdict()
+                )
+        if parts:
+            table = self._tested("behaviour", parts)
+            self.plots["behaviour"] = "behaviour", table, self.regions
+
+    def _project(self) -> None:
+        groups = self._large(MIN_BOOTSTRAPPED, "partial least squares")
+        if len(groups) < 2:
+            return
+        values = np.concatenate([own.values for own in groups.values()])
+        names = np.concatenate([own.names for own in groups.values()])
+        index = np.repeat(np.arange(len(groups)), [len(own.names) for own in groups.values()])
+        rng = np.random.default_rng(self.settings.seed)
+        found = partial_least_squares(values, index, self.settings.resamples, rng)
+        numbers, power = np.arange(1, len(found.p) + 1), found.singular_values**2
+        self.tables["pls_components"] = Findings(
+            {"component": numbers, "singular_value": found.singular_values}
+            | {"explained": power / (power.sum() or np.nan), "p": found.p}
+        )
+        words = np.array(list(groups))
+        columns = {
+            "regions": (
+                {"region": self.regions},
+                {"salience": found.saliences, "bootstrap_ratio": found.ratios},
+            ),
+            "groups": ({"group": words}, {"contrast": found.contrasts}),
+            "scores": ({"animal": names, "group": words[index]}, {"score": found.scores}),
+        }
+        for name, (labels, matrices) in columns.items():
+            self.tables[f"pls_{name}"] = Findings.stacked(
+                {"component": k} | labels | {n: each[:, k - 1] for n, each in matrices.items()}
+                for k in numbers
+            )
+        self.plots["pls"] = "pls", found, words, index, self.regions
+
+    def _connect(self) -> None:
+        settings, rows, nodes = self.settings, [], []
+        groups = self._large(MIN_CORRELATED, "correlations and networks")
+        for name, file in file_names(list(groups)).items():
+            _, r, p = correlation_matrix(groups[name].values, settings.correlation)
+            is_edge = (np.abs(r) >= (settings.edge_r or 0)) & (p < (settings.edge_p or np.inf))
+            network = Network(np.where(is_edge & ~np.eye(len(r), dtype=bool), r, 0))
+            measures = {"degree": network.degree, "betweenness": network.betweenness}
+            measures |= {"hub": network.hubs}
+            nodes.append({"group": name, "region": self.regions} | measures)
+            sizes = {"group": name, "animals": len(groups[name].names), "nodes": len(r)}
+            rows.append(
+                sizes
+                | {"edges": network.degree.sum() // 2, **network.densities()}
+                | {"hubs": network.hubs.sum()}
+                | network.small_world(np.random.default_rng(settings.seed))
+            )
+            matrix = dict(zip(self.animals.regions, r, strict=True))
+            corner = "" if "region" in matrix else "region"
+            self.tables[f"correlation_{file}"] = Findings({corner: self.regions} | matrix)
+            self.graphs[f"network_{file}"] = partial(_graphml, network, p, self.regions, measures)
+            self.plots[f"correlation_{file}"] = "matrix", r, self.regions, name
+            self.plots[f"network_{file}"] = "network", network, self.regions, name
+        if rows:
+            self.tables |= {"networks": Findings.of(rows), "nodes": Findings.stacked(nodes)}
+            self.plots["networks"] = "networks", self.tables["networks"]
+
+
+def _graphml(network: Network, p: np.ndarray, regions: np.ndarray, nodes: Json) -> bytes:
+    import networkx
+
+    graph, names = networkx.Graph(), regions.tolist()
+    graph.add_nodes_from(zip(names, Findings({"name": regions} | nodes).rows, strict=True))
+    for i, j in np.argwhere(np.triu(network.edges)).tolist():
+        r = float(network.weights[i, j])
+        graph.add_edge(names[i], names[j], weight=r, sign=int(np.sign(r)), p=float(p[i, j]))
+    networkx.write_graphml(graph, buffer := io.BytesIO(), named_key_ids=True)
+    return buffer.getvalue()

@@ -1,0 +1,64 @@
+"""How the bundled models are made."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxcell._core import Box, Channels, Grid, InputError, PathLike, Progress
+from jaxcell.io import Reading
+from jaxcell.io.folders import labelled_images_in
+from jaxcell.models import Card, Model
+from jaxcell.training.config import PretrainingConfig, RealSet
+from jaxcell.training.dataset import open_labelled
+from jaxcell.training.fit import FitOptions, fit_model
+from jaxcell.training.labelled import LabelledImage
+from jaxcell.training.simulated import simulated_image
+from jaxcell.training.tuning import new_card, tune_detector
+
+# The bundled models work in diameters, so any length serves.
+DIAMETER = 10.0
+
+
+def pretrained(config: PretrainingConfig, data: PathLike | None) -> Model:
+    if config.real and data is None:
+        raise InputError(
+            f"The recipe mixes in {config.real[0].folder}. Give its place with `data`."
+        )
+    grid = Grid(tuple(DIAMETER / steps for steps in config.cell), DIAMETER, (1,) * len(config.cell))
+    card = replace(
+        new_card(config.architecture, grid, bool(config.dark)),
+        tolerance=config.tolerance,
+        channels=Channels(colour=True),
+    )
+    real = [image for each in config.real for image in _real_images(each, Path(data or ""), card)]
+
+    images, progress = [], Progress("Simulating")
+    for index in range(config.images):
+        images.append(simulated_image(card, config.shape, [config.seed, index], config.dark))
+        progress.update(index / config.images, f"image {index}")
+    validation = images[: int(np.ceil(config.training.validation_share * config.images))]
+    held_out = {image.name: Box.whole(config.shape) for image in validation}
+    recipe = config.training.with_options(seed=config.seed, steps=config.steps)
+    model = fit_model(card, images + real, held_out, recipe, FitOptions()).model
+    sources = {
+        "simulated": config.images,
+        "real": {each.folder: each.credit for each in config.real},
+    }
+    history = model.card.training | {"images": {}, "held_out": {}} | sources
+    model = replace(model, card=replace(model.card, training=history))
+
+    boxes = [(image, held_out[image.name]) for image in validation]
+    return tune_detector(model, boxes, trials=1, seed=config.seed, threshold=config.threshold)
+
+
+def _real_images(real: RealSet, data: Path, card: Card) -> list[LabelledImage]:
+    """Half of the set's share goes to its images alike, and half by their cells."""
+    pairs = labelled_images_in(data / real.folder)
+    dataset = open_labelled(pairs, Reading.of(real.voxel_size, channel=real.channel))
+    own, cells = card.on(card.grid.for_diameter(real.diameter)), sum(len(i.points) for i in dataset)
+    return [
+        replace(image, weight=real.share * (1 / len(dataset) + len(image.points) / cells) / 2)
+        for item in dataset
+        for image in item.for_model(own)
+    ]

@@ -1,1 +1,0 @@
-"""Files in, files out: one function for each command."""
