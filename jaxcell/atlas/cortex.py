@@ -11,6 +11,7 @@ from jaxcell._core.findings import summarise
 from jaxcell._core.geometry import reach_of
 from jaxcell.atlas import depths
 from jaxcell.atlas.counts import NO_REGION
+from jaxcell.atlas.searched import Searched
 from jaxcell.atlas.slabs import Slab, SlabRegions
 from jaxcell.atlas.warps import centres
 from jaxcell.io.labels import values_at
@@ -110,7 +111,13 @@ class CortexSlab:
         ).voxel_size
         pixels = np.floor(places / step).astype(int)
         index = tuple(pixels[((pixels >= 0) & (pixels < ids.shape)).all(axis=1)].T)
-        room = np.bincount(bins[tissue]) * step.prod() / 1e6 * (self.thickness or 1)
+        searched = Searched.of(self.slab.image)
+        shares = (
+            searched.shares(Box.whole(ids.shape), tuple(step), self.axes)[tissue]
+            if searched
+            else None
+        )
+        room = np.bincount(bins[tissue], shares) * step.prod() / 1e6 * (self.thickness or 1)
         kept = np.flatnonzero(room)
         cells = np.bincount(bins[index][tissue[index]], minlength=len(room))[kept]
         count = layers or (len(drawn) if len(drawn) > 1 else None)

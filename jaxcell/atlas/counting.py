@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxcell._core import InputError, listed, log, times
-from jaxcell._core.geometry import differ, parse_lengths
+from jaxcell._core.geometry import as_voxel_size, differ
 from jaxcell.atlas.counts import NO_REGION, SIDES, describe_regions, ids_and_sides
 from jaxcell.atlas.ontology import Ontology
 from jaxcell.atlas.parcellations import Brainreg, Parcellation, from_warp, in_pieces
@@ -18,7 +18,7 @@ from jaxcell.blockwise import Budget
 from jaxcell.io import is_path, local_paths
 from jaxcell.io.cell_tables import table_writer
 from jaxcell.io.located import ImageGeometry
-from jaxcell.io.tables import as_text, read_names, table_source
+from jaxcell.io.tables import as_text
 
 ATLAS_COLUMNS = ("from_anterior_um", "from_superior_um", "from_right_um")
 
@@ -47,34 +47,25 @@ def registered_regions(
             )
         cure = "Give the registration of the same brain, or check `voxel_size`."
         image.check_extent(name, warp.extent, registration.record["voxel_size"], cure)
-        return from_warp(warp, reference.read_annotation(budget), name), reference
+        annotation = replace(
+            reference.read_annotation(budget), imaged=registration.record.get("hemisphere")
+        )
+        if warning := registration.record.get("warning"):
+            log.warning("%s: %s", name, warning)
+        return replace(from_warp(warp, annotation, name), warning=warning), reference
 
-    step = given["voxel_size"] and parse_lengths(given["voxel_size"], "`atlas_voxel_size`")[0]
+    step = given["voxel_size"] and as_voxel_size(given["voxel_size"], 3, "The atlas")
     brainreg = Brainreg.open(Path(registration), orientation, step)
     found = None if atlas is None else Atlas.open(atlas, **given)
+    if found:
+        own = tuple(np.take(found.labels.known_voxel_size, found.order).tolist())
+        # An atlas's name has one length, even where its voxels have three.
+        if (max(own) > 1.01 * min(own) and not step) or not (brainreg.step or image.shape):
+            brainreg = replace(brainreg, step=own)
     if found and brainreg.has_fields:
-        if not brainreg.step and image.shape is None:
-            brainreg = replace(brainreg, step=found.labels.known_voxel_size[0])
         return from_warp(brainreg.warp(image, budget), found.read_annotation(budget), name), found
     warp = brainreg.warp(image, budget) if brainreg.has_fields else None
     return replace(brainreg.parcellation(image), warp=warp), found
-
-
-def chosen_regions(only: Any, ontology: Ontology | None) -> list[int]:
-    if only is None:
-        return []
-    is_table = isinstance(only, Path) or hasattr(only, "columns")
-    if is_table or str(only).lower().endswith((".csv", ".tsv", ".txt")):
-        words = read_names(table_source(only), ("acronym", "region_id", "id", "name", "region"))
-    elif isinstance(only, str):
-        # A full name may hold commas.
-        words = [only] if ontology and only in ontology.names.values() else only.split(",")
-    else:
-        words = list(map(str, only))
-    words = [word.strip() for word in words if word.strip()]
-    if not words or not (ontology or all(word.isdecimal() and int(word) for word in words)):
-        raise InputError("`only` lists ids from 1, or with `ontology` also acronyms and names.")
-    return list(dict.fromkeys(map(ontology.find if ontology else int, words)))
 
 
 def check_known(ids: set[int], ontology: Ontology | None, parcellation: Parcellation) -> None:

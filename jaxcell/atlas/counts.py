@@ -25,12 +25,15 @@ def ids_and_sides(keys: Any) -> tuple[Any, Any]:
     return divmod(keys, len(SIDES))
 
 
-def tally(keys: np.ndarray) -> Counter[int]:
-    """Counted by runs, of which a label image has far fewer than voxels."""
+def tally(keys: np.ndarray, shares: np.ndarray | None = None) -> Counter[int]:
+    """Counted by runs, of which a label image has far fewer than voxels. `shares` weigh each."""
     flat = keys.ravel()
     starts = np.flatnonzero(np.r_[flat.size > 0, flat[1:] != flat[:-1]])
     values, index = np.unique(flat[starts], return_inverse=True)
-    counts = np.bincount(index, np.diff(starts, append=flat.size)).astype(np.int64)
+    if shares is None:
+        counts = np.bincount(index, np.diff(starts, append=flat.size)).astype(np.int64)
+    else:
+        counts = np.bincount(index, np.add.reduceat(shares.ravel(), starts, dtype=float))
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
@@ -64,7 +67,7 @@ def count_table(
     row_of = {number: row for row, number in enumerate([*regions, UNLABELLED, OUTSIDE])}
 
     # By row, direct or with descendants, cells or voxels, and side.
-    totals = np.zeros((len(row_of), 2, 2, len(SIDES)), np.int64)
+    totals = np.zeros((len(row_of), 2, 2, len(SIDES)))
     for measure, counts in enumerate([cells, voxels]):
         for key, count in counts.items():
             number, side = ids_and_sides(key)
@@ -82,7 +85,7 @@ def count_table(
             ending = (f"_{side_name}" if side else "") + ending
             found, room = totals[:, scope, :, side].T
             room = np.where(ids == OUTSIDE, np.nan, room * voxel)
-            columns |= {f"cells{ending}": found, size + ending: room}
+            columns |= {f"cells{ending}": found.astype(np.int64), size + ending: room}
             columns[density + ending] = ratio(found, room)
     return Findings(columns)
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxcell._core import InputError, Lengths, times
+from jaxcell._core import Box, InputError, Lengths, ratio, times
+from jaxcell.atlas.searched import Searched
 
 MAX_BINS = 100_000_000
 
@@ -26,10 +27,12 @@ def bin_cells(
     name: str,
     values: np.ndarray | None = None,
     period: float | None = None,
+    searched: Searched | None = None,
 ) -> Map:
     """The "count", the "density" per mm² or mm³, or else the mean of `values`; all in µm.
 
-    A mean leaves out NaN, and is NaN in an empty bin. Values with a `period` are angles.
+    A mean leaves out NaN, and is NaN in an empty bin. Values with a `period` are angles. A bin
+    that was not `searched` is NaN too.
 
     >>> bin_cells(np.ones((2, 2)), (4, 8), (4, 4), "hue", np.array([350, 30]), 360).values
     array([[10., nan]], dtype=float32)
@@ -55,6 +58,10 @@ def bin_cells(
         result = np.where(result > 0, mean % period if period == 360 else mean, np.nan)
     elif values is not None:
         result = total(values[known]) / np.where(result > 0, result, np.nan)
+    elif searched:
+        shares = searched.shares(Box.whole(shape), bin_size)
+        room = shares * np.prod(np.divide(bin_size, 1000)) if name == "density" else np.sign(shares)
+        result = ratio(result, room)
     elif name == "density":
         # The last bin along each axis may overhang the image.
         sides = zip(shape, bin_size, extent, strict=True)

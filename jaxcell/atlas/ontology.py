@@ -1,10 +1,16 @@
 """The tree of an atlas's regions."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Collection, Iterable
+from typing import cast
 
 from jaxcell._core import InputError
+from jaxcell._core.types import TableLike
+from jaxcell.io.tables import WORKBOOK_SUFFIXES, composed, is_data_frame, read_names, table_source
 
 MAX_DEPTH = 100
+# Ids, acronyms or names: in a list, between commas, or in a table.
+RegionsLike = Iterable[int | str] | TableLike
 
 
 class Ontology:
@@ -42,9 +48,33 @@ class Ontology:
         """By acronym, name or id. Case counts where it tells two regions apart."""
         for same in str, str.casefold:
             for known in self.acronyms, self.names, {n: str(n) for n in self.names}:
-                found = [number for number, text in known.items() if same(text) == same(word)]
+                found = [
+                    number for number, text in known.items() if same(text) == same(composed(word))
+                ]
                 if len(found) == 1:
                     return found[0]
                 if found:
                     raise InputError(f"{word} may be region {found[0]} or {found[1]}. Give the id.")
         raise InputError(f"{self.source} has no region {word}. Give an acronym, a name or an id.")
+
+
+def region_words(only: RegionsLike, names: Collection[str]) -> list[str]:
+    """One of the `names` may hold commas."""
+    suffixes = ".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES
+    if isinstance(only, os.PathLike) or is_data_frame(only) or str(only).lower().endswith(suffixes):
+        table = table_source(cast(TableLike, only))
+        words = read_names(table, ("acronym", "region_id", "id", "name", "region"))
+    elif isinstance(only, str):
+        words = [only] if only in names else only.split(",")
+    else:
+        words = list(map(str, cast(Iterable[object], only)))
+    return [word.strip() for word in words if word.strip()]
+
+
+def chosen_regions(only: RegionsLike | None, ontology: Ontology | None) -> list[int]:
+    if only is None:
+        return []
+    words = region_words(only, ontology.names.values() if ontology else ())
+    if not words or not (ontology or all(word.isdecimal() and int(word) for word in words)):
+        raise InputError("`only` lists ids from 1, or with `ontology` also acronyms and names.")
+    return list(dict.fromkeys(map(ontology.find if ontology else int, words)))

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from jaxcell._core import Box, InputError, Lengths, tiles_of, times
 from jaxcell._core.progress import BlockProgress
 from jaxcell.atlas.counts import LEFT, OUTSIDE, RIGHT, keys_of, tally
 from jaxcell.atlas.orientation import STANDARD, axis_order, parse_orientation, reoriented
-from jaxcell.atlas.reference import open_sides
+from jaxcell.atlas.reference import check_sides, open_sides
+from jaxcell.atlas.searched import Searched
 from jaxcell.atlas.warps import Annotation, Warp
 from jaxcell.blockwise import Budget, Threads, run_blocks
 from jaxcell.blockwise.shrinking import shrunk
@@ -38,13 +39,15 @@ BRAINREG_LABELS, BRAINREG_SIDES = "registered_atlas.tiff", "registered_hemispher
 class Parcellation:
     """`keys` has the region and hemisphere of each voxel of the sample.
 
-    With a `warp`, positions are looked up in the `annotation` itself, which may be finer.
+    With a `warp`, positions are looked up in the `annotation` itself, which may be finer. `warning`
+    is that of its registration.
     """
 
     keys: Volume
     has_sides: bool = False
     warp: Warp | None = None
     annotation: Annotation | None = None
+    warning: str | None = None
 
     def keys_at(self, points: np.ndarray, voxel_size: Lengths) -> np.ndarray:
         """From positions in voxels of this size."""
@@ -58,11 +61,19 @@ class Parcellation:
             keys[inside] = values_at(self.keys, places[inside].astype(np.int64))
         return keys
 
-    def voxels(self) -> Counter[int]:
+    def voxels(
+        self, searched: Searched | None = None, axes: Sequence[int] | None = None
+    ) -> Counter[int]:
+        """Of each key, as far as they were `searched`. They lie along these `axes` of the image."""
+
+        def count(box: Box, keys: np.ndarray) -> Counter[int]:
+            step = self.keys.known_voxel_size
+            return tally(keys, searched.shares(box, step, axes) if searched else None)
+
         boxes, total = list(tiles_of(self.keys.shape, tile_for(self.keys))), Counter[int]()
         progress = BlockProgress("Measuring regions", len(boxes), boxes[0].size)
         threads = Threads(1 if self.keys.sequential else 2, 1)
-        for counts in run_blocks(boxes, self.keys.read, lambda _, keys: tally(keys), threads):
+        for counts in run_blocks(boxes, self.keys.read, count, threads):
             total.update(counts)
             progress.advance()
             if len(total) > MAX_REGIONS:
@@ -113,6 +124,10 @@ def from_labels(labels: Volume, hemispheres: Any = None) -> Parcellation:
         sides = Volume.of(turned, labels.known_voxel_size)
     else:
         sides = open_sides(hemispheres, labels)
+        check_sides(
+            ((labels.read(b), sides.read(b)) for b in tiles_of(labels.shape, tile_for(labels))),
+            sides.name,
+        )
 
     def read(box: Box) -> np.ndarray:
         return keys_of(labels.read(box), sides.read(box) if sides else 0)
@@ -138,10 +153,10 @@ class Brainreg:
 
     folder: Path
     orientation: str
-    step: float | None
+    step: Lengths | None
 
     @classmethod
-    def open(cls, folder: Path, orientation: str | None, step: float | None) -> "Brainreg":
+    def open(cls, folder: Path, orientation: str | None, step: Lengths | None) -> "Brainreg":
         if not any((folder / name).is_file() for name in (BRAINREG_LABELS, *BRAINREG_FIELDS)):
             raise InputError(
                 f"{folder} has neither the registration.json of jaxcell register, nor brainreg's "
@@ -154,17 +169,23 @@ class Brainreg:
         if not (code := orientation or about.get("orientation")):
             raise InputError(f"{folder} has no brainreg.json. Give the sample's `orientation`.")
         named = re.search(r"_([\d.]+)um$", str(about.get("atlas")))
-        return cls(folder, parse_orientation(code), float(named[1]) if named else step)
+        return cls(
+            folder, parse_orientation(code), step or ((float(named[1]),) * 3 if named else None)
+        )
 
     @property
     def has_fields(self) -> bool:
         return all((self.folder / name).is_file() for name in BRAINREG_FIELDS)
 
     def _extent(self, volume: Volume, image: ImageGeometry) -> np.ndarray:
-        shape = np.take(volume.shape, axis_order(STANDARD, self.orientation))
+        order = axis_order(STANDARD, self.orientation)
+        shape = np.take(volume.shape, order)
         known = None if image.shape is None else np.multiply(image.shape, image.voxel_size)
-        step = self.step or (known is not None and (known / shape).mean())
-        if not step:
+        if self.step:
+            step = np.take(self.step, order)
+        elif known is not None:
+            step = (known / shape).mean()
+        else:
             raise InputError(f"Give the resolution of {self.folder} with `atlas_voxel_size`.")
         cure = "Check `orientation`, and that both are of one brain."
         image.check_extent(volume.name, shape * step, step, cure)
@@ -174,7 +195,7 @@ class Brainreg:
         """The fields hold mm from the centre of the atlas's first voxel."""
         fields = [open_image(self.folder / name) for name in BRAINREG_FIELDS]
         extent, shape = self._extent(fields[0], image), np.array(fields[0].shape)
-        half = (self.step or np.cbrt(extent.prod() / shape.prod())) / 2
+        half = np.reshape(self.step or np.cbrt(extent.prod() / shape.prod()), (-1, 1, 1, 1)) / 2
         small = np.ceil(shape / max(1, np.cbrt(shape.prod() / FIELD_VOXELS))).astype(int)
         field = np.stack([shrunk(each, tuple(small), budget) for each in fields]) * 1000 + half
         return Warp(reoriented(field, STANDARD, self.orientation), extent)

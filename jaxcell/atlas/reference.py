@@ -1,7 +1,7 @@
 """An atlas from its three files, or from a BrainGlobe folder."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell._core import ImageLike, InputError, Json, LengthsLike, PathLike, tiles_of, times
+from jaxcell._core import ImageLike, InputError, Json, LengthsLike, PathLike, log, tiles_of, times
 from jaxcell._core.geometry import differ, parse_lengths
 from jaxcell.atlas.ontology import Ontology
 from jaxcell.atlas.ontology_files import read_structures
@@ -121,6 +121,7 @@ class Atlas:
             sides = self.upright(
                 _whole(open_sides(self.hemispheres, self.labels, self.level), budget)
             )
+            check_sides(zip(ids, sides, strict=True), self.hemispheres)
         return Annotation(ids, self.extent, sides)
 
 
@@ -175,7 +176,24 @@ def _from_brainglobe(folder: Path) -> Atlas:
             levels = range(open_source(paths[0]).levels)
             shapes = [list(open_source(paths[0], level).space_shape) for level in levels]
             level = shapes.index(about["shape"])
-    sides = paths[3] if paths[3].exists() and not about.get("symmetric") else None
+    is_asymmetric = about.get("symmetric") is False and described.name == "manifest.json"
+    sides = (
+        paths[3] if is_asymmetric or (paths[3].exists() and not about.get("symmetric")) else None
+    )
     return Atlas(
         paths[0], paths[1], paths[2], sides, about.get("orientation", STANDARD), size, level
     )
+
+
+def check_sides(parts: Iterable[tuple[np.ndarray, np.ndarray]], name: object) -> None:
+    """From parts of the labels and of their hemispheres."""
+    neither, left, right = np.sum(
+        [np.bincount(sides[ids > 0], minlength=3) for ids, sides in parts], axis=0
+    )
+    if not (left and right) and neither:
+        raise InputError(
+            f"{name} does not mark both hemispheres: it needs 1 for left and 2 for right wherever "
+            "there is a region. If it is an atlas's, download that in full."
+        )
+    if not (left and right):
+        log.warning("%s holds only the %s hemisphere.", name, "left" if left else "right")

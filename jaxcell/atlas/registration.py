@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import tifffile
@@ -19,6 +19,9 @@ from jaxcell.io.drawings import ome_metadata, write_tiff
 from jaxcell.io.formats import reading
 from jaxcell.io.results import ResultFiles, read_result
 from jaxcell.io.views import coarsest
+
+if TYPE_CHECKING:
+    from jaxcell.atlas.alignment import Brain
 
 # For the mouse this is 80 µm. The cells' positions and the annotation keep their own resolution.
 DEFAULT_VOXELS = 2_400_000
@@ -80,17 +83,17 @@ def _shape_at(volume: Volume, step: float) -> Shape:
     return tuple(shape.tolist())
 
 
-def _check_orientation(sample: Any, template: Any, code: str, name: str) -> None:
+def _doubt(sample: "Brain", template: "Brain", code: str) -> str | None:
     from jaxcell.atlas.alignment import likeness
 
     scores = likeness(sample, template, code)
     best = max(scores, key=scores.__getitem__)
-    if scores[best] > scores[code] + CLEARLY_BETTER:
-        log.warning(
-            "%s looks more like %s (correlation %.2f) than %s (%.2f). Check `orientation`; "
-            "left and right cannot be told from the image.",
-            *(name, best, scores[best], code, scores[code]),
-        )
+    if scores[best] <= scores[code] + CLEARLY_BETTER:
+        return None
+    return (
+        f"The brain looks more like {best} (correlation {scores[best]:.2f}) than {code} "
+        f"({scores[code]:.2f}). Check `orientation`; left and right cannot be told from the image."
+    )
 
 
 def load_registration(folder: PathLike) -> Registration:
@@ -131,12 +134,18 @@ def fit_brain(
         upright = np.where(is_right == (side == "right"), upright, upright.min())
     ours = Brain.of(small, volume.extent, volume.name)
     theirs = Brain.of(upright, reference.extent, standard.name)
-    _check_orientation(ours, theirs, code, volume.name)
+    if warning := _doubt(ours, theirs, code):
+        log.warning("%s: %s", volume.name, warning)
     to_atlas, to_sample = align(ours, theirs, code, seed)
 
     match = correlation(ours.values, theirs.at(np.moveaxis(to_atlas.field, 0, -1)))
     record = {"shape": volume.shape, "voxel_size": volume.voxel_size, **pose._asdict()}
-    record |= {"atlas": reference.record, "resolution": step, "correlation": match}
+    record |= {
+        "atlas": reference.record,
+        "resolution": step,
+        "correlation": match,
+        "warning": warning,
+    }
     return Registration(to_atlas, to_sample, record), small
 
 

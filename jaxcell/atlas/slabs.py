@@ -1,7 +1,7 @@
 """The cells of one slab or of a folder of them, and the files that go with each."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,20 @@ from jaxcell._core.geometry import parse_lengths
 from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.counts import ids_and_sides
 from jaxcell.atlas.parcellations import fitted_labels, from_labels
+from jaxcell.atlas.searched import Searched
 from jaxcell.io import Volume, is_path
-from jaxcell.io.folders import is_folder, stem
+from jaxcell.io.folders import files_by_stem, is_folder, stem
 from jaxcell.io.formats import is_image
 from jaxcell.io.labels import open_labels
 from jaxcell.io.located import ImageGeometry, located, tables_of
+from jaxcell.io.points import is_points
 
-ENDINGS = ("_layers", "_labels", "_regions", "_boxes", "_markers", "")
+# What a slab's name is followed by in the names of its files, the likeliest first.
+ENDINGS = {
+    "regions": ("_layers", "_labels", "_regions", ""),
+    "boxes": ("_boxes", "_regions", ""),
+    "markers": ("_markers", ""),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +36,20 @@ class Slab:
     points: np.ndarray
     image: ImageGeometry
 
-    def own(self, given: Any, is_wanted: Callable[[Path], bool] = is_image) -> Any:
+    def own(self, given: Any, kind: str = "regions") -> Any:
         """What is `given` for this slab: a file for all, or its own from a folder or a dict."""
-        if isinstance(given, Mapping):
-            files = {name: [file] for name, file in given.items()}
-        elif is_folder(given):
-            files = {}
-            for path in filter(is_wanted, sorted(Path(given).iterdir())):
-                files.setdefault(stem(path), []).append(path)
-        else:
+        if not (isinstance(given, Mapping) or is_folder(given)):
             return given
-        found = next(filter(None, (files.get(self.name + ending) for ending in ENDINGS)), [])
+        names = [self.name + ending for ending in ENDINGS[kind]]
+        if isinstance(given, Mapping):
+            found = [given[name] for name in names if name in given][:1]
+        else:
+            files, is_wanted = (
+                files_by_stem(Path(given)),
+                is_image if kind == "regions" else is_points,
+            )
+            each = (list(filter(is_wanted, files.get(name, []))) for name in names)
+            found = next(filter(None, each), [])
         if len(found) != 1:
             place = given if is_path(given) else "The dict"
             raise InputError(f"{place} has {len(found)} files for {self.name}, and needs one.")
@@ -69,9 +79,9 @@ class SlabRegions:
         return ids_and_sides(from_labels(self.labels).keys_at(points[:, self.axes], size))[0]
 
     def sizes(self) -> dict[int, float]:
-        """Of each region, in mm² or mm³ as the labels have them."""
+        """Of each region, in mm² or mm³ as the labels have them, as far as it was searched."""
         voxel = float(np.prod(np.divide(self.labels.known_voxel_size, 1000)))
-        voxels = from_labels(self.labels).voxels()
+        voxels = from_labels(self.labels).voxels(Searched.of(self.image), self.axes)
         sizes = {ids_and_sides(key)[0]: count * voxel for key, count in sorted(voxels.items())}
         sizes.pop(0, None)
         if not sizes:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from jaxcell._core import Box
-from jaxcell.atlas.counts import LEFT, OUTSIDE, RIGHT, keys_of
+from jaxcell.atlas.counts import LEFT, OUTSIDE, RIGHT, SIDES, keys_of
 
 
 def centres(box: Box, step: np.ndarray) -> np.ndarray:
@@ -58,11 +58,13 @@ class Annotation:
     """An atlas's region ids, in the standard orientation.
 
     `sides` holds the hemisphere of each voxel; without it the midline is the volume's middle.
+    Where only one was `imaged`, the other is outside: a warp leads the medium there.
     """
 
     ids: np.ndarray
     extent: np.ndarray
     sides: np.ndarray | None = None
+    imaged: str | None = None
 
     @property
     def step(self) -> np.ndarray:
@@ -76,4 +78,6 @@ class Annotation:
             sides = np.where(points[..., 2] < self.extent[2] / 2, RIGHT, LEFT)
         else:
             sides = self.sides[index]
+        if self.imaged:
+            inside &= sides == SIDES.index(self.imaged)
         return np.where(inside, keys_of(self.ids[index], sides), keys_of(OUTSIDE))

@@ -58,12 +58,18 @@ class Cluster:
     @contextmanager
     def connect(cls, address: str) -> Iterator["Cluster"]:
         async def knock() -> None:
-            await (await distributed.comm.connect(address, SECONDS_TO_CONNECT)).close()
+            keys = distributed.Security().get_connection_args("client")
+            await (await distributed.comm.connect(address, SECONDS_TO_CONNECT, **keys)).close()
 
         try:
             # A client that fails to connect hangs at exit. A notebook's thread has a loop already.
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(asyncio.run, knock()).result()
+        except TypeError as error:
+            raise InputError(
+                f"{name_of(address)} needs certificates. Name them in dask's configuration, under "
+                "distributed.comm.tls."
+            ) from error
         except (OSError, ValueError) as error:
             raise InputError(
                 f"No dask scheduler answers at {name_of(address)}. Check `scheduler`, which is an "

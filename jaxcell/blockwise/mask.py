@@ -1,13 +1,15 @@
 """Where in a volume there is work to do."""
 
+import base64
 import hashlib
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxcell._core import Box, InputError, Shape
+from jaxcell._core import Box, InputError, Json, Shape
 from jaxcell.blockwise.layout import Layout
 from jaxcell.io import Volume, open_image
 
@@ -63,6 +65,17 @@ class Mask:
             inside[coarse.clipped(inside.shape).slices] = True
         return cls.read(open_image(inside, (1,) * inside.ndim), image_shape)
 
+    @classmethod
+    def decoded(cls, stored: Json, image_shape: Shape) -> "Mask":
+        gaps = np.frombuffer(zlib.decompress(base64.b64decode(stored["runs"])), "<i8")
+        return cls(gaps.cumsum(), tuple(stored["shape"]), image_shape)
+
+    @property
+    def encoded(self) -> Json:
+        """For a record: the lengths of the runs, false and true in turn."""
+        gaps = np.diff(self.edges, prepend=0).astype("<i8").tobytes()
+        return {"shape": self.shape, "runs": base64.b64encode(zlib.compress(gaps)).decode()}
+
     @property
     def digest(self) -> str:
         return hashlib.sha256(np.r_[self.shape, self.edges].astype("<i8").tobytes()).hexdigest()
@@ -84,6 +97,19 @@ class Mask:
     def contains(self, points: np.ndarray) -> np.ndarray:
         flat = np.ravel_multi_index(tuple(self._own(points).T), self.shape)
         return self.edges.searchsorted(flat, "right") % 2 == 1
+
+    def on_lattice(self, axes: Sequence[np.ndarray]) -> np.ndarray:
+        """At every combination of these positions along each axis."""
+        spans = zip(axes, self.shape, self.image_shape, strict=True)
+        own = (
+            np.floor((along + 0.5) * n / length).clip(0, n - 1).astype(int)
+            for along, n, length in spans
+        )
+        distinct, repeats = zip(
+            *(np.unique(each, return_inverse=True) for each in own), strict=True
+        )
+        flat = np.ravel_multi_index(np.ix_(*distinct), self.shape)
+        return (self.edges.searchsorted(flat, "right") % 2 == 1)[np.ix_(*repeats)]
 
     def touches(self, box: Box) -> bool:
         first, last = self._own(np.array([box.start, box.stop]) - 0.5)

@@ -1,5 +1,6 @@
 """The folder in which a run keeps what it has finished, so that it can be killed and go on."""
 
+import errno
 import json
 import os
 import re
@@ -12,6 +13,8 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from jaxcell._core import Box, InputError, Json
 from jaxcell.blockwise.journal import Journal, Result, Results
@@ -124,7 +127,11 @@ class RunRecord:
 
         known = self.settle(f"input-{part}", probe)
         if checksum(Box.of(known["start"], known["stop"])) != known["crc32"]:
-            raise _another_run(self.folder, "input: its voxels differ")
+            raise another_run(self.folder, "input: its voxels differ")
+
+    def check_same(self, name: str, value: int) -> None:
+        if self.settle(name, lambda: value) != value:
+            raise another_run(self.folder, "input: its voxels differ")
 
     @contextmanager
     def finishing(self) -> Iterator[bool]:
@@ -153,8 +160,17 @@ def _holds_a_run(folder: Path) -> bool:
 
 
 def _lock(path: Path, timeout: float = -1) -> Any:
-    from filelock import FileLock
+    """Where the file system has no `flock`, a lock is a file that names its process."""
+    from filelock import FileLock, SoftFileLock
 
+    try:
+        with FileLock(path.with_name("probe.lock"), 0):
+            pass
+    except TimeoutError:
+        pass
+    except OSError as error:
+        if error.errno in (errno.ENOLCK, errno.EOPNOTSUPP):
+            return SoftFileLock(path, timeout)
     return FileLock(path, timeout)
 
 
@@ -186,11 +202,19 @@ def _compare(folder: Path, identity: Json) -> None:
     for name, value in json.loads(json.dumps(identity)).items():
         if known.get(name) != value:
             was, is_now = (json.dumps(v)[:80] for v in (known.get(name), value))
-            raise _another_run(folder, f"{name}: {was}, not {is_now}")
+            raise another_run(folder, f"{name}: {was}, not {is_now}")
 
 
-def _another_run(folder: Path, difference: str) -> InputError:
+def another_run(folder: Path, difference: str) -> InputError:
     return InputError(
         f"{folder} holds an unfinished run with another {difference}. "
         "Repeat that run's command, move the folder away, or choose another `output`."
     )
+
+
+def checksum_of(voxels: np.ndarray) -> int:
+    """From sums of some hundred bytes each, which is ten times as fast as a CRC of them all."""
+    raw = np.ascontiguousarray(voxels).reshape(-1).view(np.uint8)
+    whole = len(raw) - len(raw) % 1024
+    sums = raw[:whole].view("<u8").reshape(-1, 128).sum(axis=1)
+    return zlib.crc32(raw[whole:].tobytes(), zlib.crc32(sums.tobytes()))

@@ -30,6 +30,7 @@ FLAGS = READING | {
     # Images and cells
     "level": Flag(int, "The level of a pyramid; 0 is the finest."),
     "time": Flag(int, "The time point, from 0."),
+    "series": Flag(int, "Which of a file's images, from 0."),
     "model": Flag(str, "A model's folder, or 'none'. Default: bundled."),
     "diameter": Flag(float, "A typical cell's diameter in µm."),
     "dark": Flag(bool, "Cells against their background.", names=("--dark/--bright",)),
@@ -121,7 +122,9 @@ FLAGS = READING | {
     "ignore": Flag(list[str], "Numbers that are no regions: a,b."),
     "within": Flag(str, "Repeat for each level of this column."),
     "control": Flag(str, "Compare with this group. Default: all."),
-    "test": Flag(str, "welch (the default) or rank."),
+    "depth": Flag(int, "Compare the regions this many levels below the atlas's root."),
+    "mixed": Flag(bool, "The animals were detected differently on purpose."),
+    "test": Flag(str, "counts (the default), welch or rank."),
     "correlation": Flag(str, "pearson (the default) or spearman."),
     "edge_p": Flag(float, "An edge's p is below. Default: 0.05."),
     "edge_r": Flag(float, "An edge's |r| is at least this."),

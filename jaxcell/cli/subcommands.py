@@ -15,7 +15,8 @@ TABLE = "A .csv or .parquet file; a folder for a folder."
 MODEL, RESULTS = "The folder for the model.", "The folder for the results."
 READ = " ".join(READING)
 SEARCH = (
-    f"model diameter dark threshold centres {READ} level time mask probability memory scratch "
+    f"model diameter dark threshold centres {READ} level time series mask "
+    "probability memory scratch "
     "shard scheduler dry_run"
 )
 TRAINING = (
@@ -126,7 +127,7 @@ SUBCOMMANDS = {
     ),
     "suggest": Subcommand(
         "Cut out the crops that are most worth labelling next.",
-        *(IMAGE, "The folder to add the crops to.", f"count model diameter dark {READ}"),
+        *(IMAGE, "The folder to add the crops to.", f"count model diameter dark {READ} series"),
     ),
     "evaluate": Subcommand(
         "Score detections and outlines against true points and masks.",
@@ -152,7 +153,8 @@ SUBCOMMANDS = {
         "Register a brain to an atlas, and draw the regions over it.",
         IMAGE,
         "The folder for the registration.",
-        f"atlas! orientation! template {ATLAS} hemisphere resolution voxel_size axes channel time "
+        f"atlas! orientation! template {ATLAS} hemisphere resolution "
+        "voxel_size axes channel time series "
         "memory seed",
         {"channel": Flag(int, "The one that shows the tissue, from 0.")},
     ),
@@ -188,7 +190,8 @@ SUBCOMMANDS = {
         "Compare groups of animals: tests, correlations, PLS and networks.",
         {"table": "Animals by regions, or a sheet of count results."},
         RESULTS,
-        "group! samples behaviour ignore within control value test correlation edge_p edge_r "
+        "group! samples behaviour ignore within control value only depth mixed "
+        "test correlation edge_p edge_r "
         "resamples figures seed",
         {"value": Flag(str, "A column of count results. Default: the density.")},
     ),
@@ -196,13 +199,13 @@ SUBCOMMANDS = {
         "Write an image as an OME-Zarr pyramid, or points in another format.",
         {"source": "An image, or a file of points.", "target": "A new .ome.zarr, or a file."},
         None,
-        "voxel_size axes channel level time memory scratch format image unit corner type "
+        "voxel_size axes channel level time series memory scratch format image unit corner type "
         "marker_origin",
         {"channel": Flag(int, "Keep this channel alone. Default: all.")},
     ),
     "info": Subcommand(
         "Describe an image or a model, and the device.",
-        *({"path?": "An image or a model's folder."}, None, "json"),
+        *({"path?": "An image or a model's folder."}, None, "series json"),
         run=_printing,
     ),
     "demo": Subcommand(

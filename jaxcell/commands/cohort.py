@@ -1,9 +1,8 @@
 """`jaxcell cohort`."""
 
-from typing import Any
-
-from jaxcell._core import Findings, PathLike, log
+from jaxcell._core import Findings, Json, PathLike, log
 from jaxcell._core.types import Names, TableLike
+from jaxcell.atlas.ontology import RegionsLike
 from jaxcell.io import local_paths, recorded_name
 from jaxcell.io.results import ResultFiles
 from jaxcell.io.tables import find_column, table_source
@@ -11,6 +10,7 @@ from jaxcell.reporting.cohort_figures import PLOTS
 from jaxcell.reporting.style import encoded, suffix_for
 from jaxcell.statistics.analysis import Analyses, Settings, file_names, levels_of, safe_name
 from jaxcell.statistics.animals import checked_animals, read_animals
+from jaxcell.statistics.counted import Choice
 
 EDGE_P = 0.05
 
@@ -26,7 +26,10 @@ def cohort(
     within: str | None = None,
     control: str | None = None,
     value: str | None = None,
-    test: str = "welch",
+    only: RegionsLike | None = None,
+    depth: int | None = None,
+    mixed: bool = False,
+    test: str = "counts",
     correlation: str = "pearson",
     edge_p: float | None = None,
     edge_r: float | None = None,
@@ -39,12 +42,17 @@ def cohort(
     `table` has animals in rows and regions in columns, or points at results of `count`. With a
     sheet of `samples` that gives the groups, it may have regions in rows. An edge of a network is
     a correlation with p below `edge_p`, or |r| of at least `edge_r`, or both if both are given.
+
+    From counts, whole regions that do not overlap are compared, or `only` those named, or those
+    `depth` steps below the atlas's root. Animals that were detected differently need `mixed`.
     """
     edge_p = EDGE_P if edge_p is None and edge_r is None else edge_p
     settings = Settings(test.lower(), correlation.lower(), edge_p, edge_r, resamples, abs(seed))
     suffix, factors = suffix_for(figures), [group, *([within] if within else [])]
     source, sheet = table_source(table), None if samples is None else table_source(samples)
-    animals = read_animals(source, sheet, factors, _each(behaviour), _each(ignore), value)
+    animals = read_animals(
+        source, sheet, factors, _each(behaviour), _each(ignore), Choice(value, only, depth, mixed)
+    )
     saved = output and ResultFiles.in_folder(output, "cohort", local_paths(*animals.files))
     animals, notes = checked_animals(animals, factors, sheet or source)
     groups = levels_of(animals.factors[0])
@@ -73,8 +81,18 @@ def cohort(
     for note in notes:
         log.warning("%s.", note)
     if saved:
-        facts = {"table": recorded_name(table), "samples": recorded_name(samples), "group": group}
-        facts |= {"within": within, "control": control, "value": value}
+        facts: Json = {
+            "table": recorded_name(table),
+            "samples": recorded_name(samples),
+            "group": group,
+        }
+        facts |= {
+            "within": within,
+            "control": control,
+            "value": value,
+            "depth": depth,
+            "mixed": mixed,
+        }
         used = {"regions": animals.regions, "behaviour": list(animals.scores), "notes": notes}
         files |= {f"{name}.csv": each for name, each in tables.items()}
         saved.save(files, facts | vars(settings) | used)
@@ -82,6 +100,6 @@ def cohort(
     return tables
 
 
-def _each(names: Any) -> list[str]:
+def _each(names: Names | None) -> list[str]:
     given = [names] if isinstance(names, str) else names or []
     return [name.strip() for several in given for name in several.split(",") if name.strip()]

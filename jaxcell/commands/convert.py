@@ -9,10 +9,11 @@ import numpy as np
 from jaxcell._core import Box, ImageLike, Json, LengthsLike, PathLike, Stopwatch, log, times
 from jaxcell.blockwise import Budget, RunRecord
 from jaxcell.blockwise.pyramid import PyramidWriter
-from jaxcell.io import Output, Reading, Volume, is_path, local_paths
+from jaxcell.io import Reading, Volume, is_path, local_paths
 from jaxcell.io.images import Stack
-from jaxcell.io.ome_zarr import ZARR_SUFFIXES, Pyramid
+from jaxcell.io.ome_zarr import Pyramid, pyramid_output
 from jaxcell.io.outputs import folder_above, writing
+from jaxcell.io.places import fingerprint_of
 from jaxcell.io.points import WRITERS, is_points
 from jaxcell.io.points.conversion import convert_points
 
@@ -29,6 +30,7 @@ def convert(
     channel: int | None = None,
     level: int = 0,
     time: int | None = None,
+    series: int | None = None,
     memory: str | int | None = None,
     scratch: PathLike | None = None,
     format: str | None = None,
@@ -61,8 +63,11 @@ def convert(
         choice: Any = {"kind": type, "time": time, "marker_origin": marker_origin}
         convert_points(source, Path(target), format=format, **placing, **choice)
         return Path(target)
-    stack, watch = Stack.open(source, Reading.of(voxel_size, axes, level=level)), Stopwatch()
-    output = Output(target := Path(target), "image", ZARR_SUFFIXES, local_paths(source))
+    stack, watch = (
+        Stack.open(source, Reading.of(voxel_size, axes, level=level, series=series)),
+        Stopwatch(),
+    )
+    output = pyramid_output(target := Path(target), local_paths(source))
     budget = Budget.of(memory, scratch or folder_above(target))
     chosen = {"t": time, stack.channel_axis: channel}
     fixed = {axis: stack.check_index(axis, i) for axis, i in chosen.items() if i is not None}
@@ -85,14 +90,17 @@ def convert(
     identity = {
         "input": [Path(stack.name).name, stack.source.shape, first.dtype.name],
         "voxel size": first.voxel_size,
-        **{"axes": stack.axes, "channel": channel, "level": level, "time": time},
+        **{"axes": stack.axes, "channel": channel, "level": level, "time": time, "series": series},
     }
     middle = np.floor_divide(first.shape, 2)
     probe = Box.of(middle, middle + 1).grown([0, PROBE, PROBE][-first.ndim :]).clipped(first.shape)
     place = target.resolve()  # so that the last rename stays on one disk
     with RunRecord.open(place, identity) as record:
         record.check_input(0, first, lambda: probe)
-        writer.write(record.folder / "image", record)
+        fingerprint = fingerprint_of(source)
+        # Files that have changed since may differ anywhere, so then all is written again.
+        is_same = fingerprint == record.settle("fingerprint", lambda: fingerprint)
+        writer.write(record.folder / "image", record if is_same else None)
         output.check()
         with writing(target), record.ending():
             os.replace(record.folder / "image", place)

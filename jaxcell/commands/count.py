@@ -4,13 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from jaxcell._core import Findings, InputError, LengthsLike, PathLike, PointsLike, log
-from jaxcell.atlas.counting import check_known, chosen_regions, registered_regions, write_assigned
+from jaxcell.atlas.counting import check_known, registered_regions, write_assigned
 from jaxcell.atlas.counts import count_table, ids_and_sides, tally
+from jaxcell.atlas.ontology import RegionsLike, chosen_regions
 from jaxcell.atlas.parcellations import fitted_labels, from_labels
 from jaxcell.atlas.reference import read_ontology
 from jaxcell.atlas.registration import Registration
+from jaxcell.atlas.searched import Searched
 from jaxcell.io import local_paths, recorded_name
-from jaxcell.io.cell_tables import TABLE_SUFFIXES, record_path
+from jaxcell.io.cell_tables import TABLE_SUFFIXES, provenance, record_path
 from jaxcell.io.labels import open_labels
 from jaxcell.io.located import located
 from jaxcell.io.results import ResultFiles, table_bytes
@@ -24,7 +26,7 @@ def count(
     registration: PathLike | Registration | None = None,
     atlas: Any = None,
     ontology: PathLike | None = None,
-    only: Any = None,
+    only: RegionsLike | None = None,
     hemispheres: Any = None,
     assign: PathLike | None = None,
     voxel_size: LengthsLike | None = None,
@@ -82,7 +84,7 @@ def count(
         raise InputError("`output` and `assign` name one file. Choose two.")
 
     keys, step = parcellation.keys_at(points, image.voxel_size), parcellation.keys.known_voxel_size
-    voxels = parcellation.voxels()
+    voxels = parcellation.voxels(Searched.of(image))
     check_known({ids_and_sides(key)[0] for key in voxels}, tree, parcellation)
     table = count_table(tally(keys), voxels, step, tree, chosen, parcellation.has_sides)
     unlabelled, outside = table["cells"][-2:]
@@ -94,6 +96,8 @@ def count(
             "atlas": reference and reference.record,
             "ontology": tree and recorded_name(tree.source),
             **{"voxel_size": image.voxel_size, "regions_voxel_size": step, "only": chosen},
+            "detection": provenance(image.record),
+            "warning": parcellation.warning,
         }
         with saved.writing(paths, facts) as scratch:
             scratch[0].write_bytes(table_bytes(table))

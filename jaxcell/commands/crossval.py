@@ -13,6 +13,7 @@ from jaxcell.io.tables import as_csv
 from jaxcell.nets import Module
 from jaxcell.reporting.model_figures import with_attachments
 from jaxcell.training.crossvalidation import CrossValidator, grouped_images
+from jaxcell.training.dataset import voxels_checksum
 from jaxcell.training.folds import FOLD_COLUMNS, CrossValidation, make_folds
 from jaxcell.training.recipe import TrainingOptions
 
@@ -69,6 +70,7 @@ def crossval(
     validator = CrossValidator(dataset, held_out, recipes, *settings, with_attachments)
     validator.check()
     with RunRecord.open(saved.path if saved else None, validator.identity) as record:
+        record.check_same("voxels", voxels_checksum(dataset))
         table = validator.run(record)
         if saved:
             saved.write(

@@ -29,6 +29,7 @@ def detect(image: ImageLike, output: PathLike | None = None, **options: Any) -> 
         background_channel: The one with autofluorescence alone.
         level: Of a pyramid; 0 is the finest.
         time: The time point, from 0.
+        series: Which of a file's images, from 0.
         mask: An image of any resolution that is 0 where no cells are wanted, or "auto".
         probability: An .ome.zarr image to save the network's map as.
         memory: Such as "8GB". By default half of all.

@@ -34,7 +34,7 @@ def filter(
         raise InputError("Give `threshold`, `min` or `max`, such as `min='contrast=0.3'`.")
     threshold = None if threshold is None else positive(threshold, "`threshold`")
     tables = tables_of(cells)
-    inputs = local_paths(*tables.values())
+    inputs = set(local_paths(*tables.values()))
     outputs = {
         name: TableOutput(Path(output, name + _suffix(table) if name else ""), inputs)
         for name, table in tables.items()

@@ -16,11 +16,13 @@ from jaxcell.nets import count_parameters
 SEEING = {"local": "contrast with the tissue nearby", "global": "the levels of the whole image"}
 
 
-def info(path: PathLike | None = None) -> dict[str, str]:
+def info(path: PathLike | None = None, *, series: int | None = None) -> dict[str, str]:
     """What jaxcell sees in an image or a model, and the device that it will run on."""
     facts = {}
     if path is not None:
-        facts = _model_facts(Path(path)) if Path(path, CARD).exists() else _image_facts(path)
+        facts = (
+            _model_facts(Path(path)) if Path(path, CARD).exists() else _image_facts(path, series)
+        )
     device = jax.local_devices()[0]
     return facts | {
         "device": ": ".join(dict.fromkeys([device.platform, device.device_kind])),
@@ -28,8 +30,8 @@ def info(path: PathLike | None = None) -> dict[str, str]:
     }
 
 
-def _image_facts(path: PathLike) -> dict[str, str]:
-    source = open_source(path)
+def _image_facts(path: PathLike, series: int | None) -> dict[str, str]:
+    source = open_source(path, 0, series)
     rank = len(source.shape)
     assumed = (
         f"not recorded; taken as {'zyx'[-rank:]}" if rank in (2, 3) else "unknown; give `axes`"
@@ -48,7 +50,7 @@ def _image_facts(path: PathLike) -> dict[str, str]:
 
 
 def _channels(source: Source) -> str:
-    sizes = dict(zip(source.axes or "", source.shape, strict=False))
+    sizes = source.sizes
     return "RGB" if sizes.get("c", 1) == 1 and sizes.get("s", 1) >= 3 else str(sizes.get("c", 1))
 
 

@@ -1,5 +1,6 @@
 """`jaxcell map`."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jaxcell._core import InputError, LengthsLike, PathLike, PointsLike
 from jaxcell._core.geometry import parse_lengths, reach_of
 from jaxcell.atlas.density import Map, bin_cells
+from jaxcell.atlas.searched import Searched
 from jaxcell.io import Output, Volume, local_paths
 from jaxcell.io.drawings import write_tiff
 from jaxcell.io.formats import TIFF_SUFFIXES
@@ -57,9 +59,12 @@ def map(
     values = None if name in TALLIES else column_of(marks, name, cells)
     period = PERIODS.get(name.lower())
     extent, positions = tuple(np.multiply(shape, size).tolist()), (points + 0.5) * size
-    result = bin_cells(positions, extent, bins, name, values, period)
+    binned = partial(
+        bin_cells, name=name, values=values, period=period, searched=Searched.of(known)
+    )
+    result = binned(positions, extent, bins)
     if drawn:
-        pooled = bin_cells(positions, extent, (*extent[:-2], *bins[-2:]), name, values, period)
+        pooled = binned(positions, extent, (*extent[:-2], *bins[-2:]))
         drawn.write(encoded(map_picture(pooled, period), drawn.path.suffix))
     if saved:
         with saved.writing() as scratch:

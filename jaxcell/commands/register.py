@@ -31,6 +31,7 @@ def register(
     axes: str | None = None,
     channel: int | None = None,
     time: int | None = None,
+    series: int | None = None,
     memory: str | int | None = None,
     seed: int = 0,
 ) -> Registration:
@@ -55,7 +56,7 @@ def register(
     given = {"orientation": atlas_orientation, "voxel_size": atlas_voxel_size}
     reference = Atlas.open(atlas, template=template, ontology=ontology, **given)
     _ = reference.open_template(), reference.regions  # refuses bad ones now
-    how = Reading.of(voxel_size, axes, channel, time=time)
+    how = Reading.of(voxel_size, axes, channel, time=time, series=series)
     volume, budget, inputs = how.open(image).grey, Budget.of(memory), local_paths(image)
     saved = output and ResultFiles.in_folder(output, "registration", inputs + reference.paths)
     if saved:
@@ -65,7 +66,9 @@ def register(
     spent = psutil.Process().memory_info().rss if memory else annotation.ids.nbytes
     coarser = (level.grey for level in how.coarser_levels(image))
     result, small = fit_brain(volume, coarser, reference, pose, budget, spent)
-    result.record.update(input=recorded_name(image), axes=axes, channel=channel, time=time)
+    result.record.update(
+        input=recorded_name(image), axes=axes, channel=channel, time=time, series=series
+    )
     log.info(
         "%s: registered in %s, correlation %.3f", volume.name, watch, result.record["correlation"]
     )

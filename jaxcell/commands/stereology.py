@@ -10,10 +10,10 @@ from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.slabs import open_slabs
 from jaxcell.fractionator.design import box_of
 from jaxcell.fractionator.estimates import estimates_of, shift_from_forbidden
-from jaxcell.fractionator.sampling import ALL, Sampling
+from jaxcell.fractionator.sampling import ALL, Sampling, plan_of
 from jaxcell.io import is_path, local_paths, recorded_name
 from jaxcell.io.located import context_of, marks_of, points_name
-from jaxcell.io.points import as_rank, is_points
+from jaxcell.io.points import as_rank
 from jaxcell.io.results import ResultFiles
 from jaxcell.metrics import Scores
 
@@ -28,7 +28,7 @@ def stereology(
     guard: float | None = None,
     section: float | None = None,
     every: int = 1,
-    ssf: float = 1,
+    ssf: float | None = None,
     boxes: Any = None,
     markers: Any = None,
     max_distance: float | None = None,
@@ -51,7 +51,7 @@ def stereology(
         guard: Above a box. By default the box is centred.
         section: Cut each image into sections this thick.
         every: Sample one in this many of those.
-        ssf: The share of the tissue that the images hold.
+        ssf: The share of the tissue that the images hold. By default the plan's, or 1.
         boxes: Those that were laid before: a table or a folder.
         markers: The cells that a stereologist counted in them, likewise.
         max_distance: Of a cell from its marker.
@@ -63,14 +63,17 @@ def stereology(
         The tables `estimates`, `counts` and `scores`.
     """
     sampling = Sampling(frame, grid, height, guard, section, every, boxes)
-    if not positive(ssf, "`ssf`") <= 1:
+    if ssf is not None and not positive(ssf, "`ssf`") <= 1:
         raise InputError(f"`ssf` is a share of up to 1, such as 0.1 for one in ten, not {ssf}.")
     if markers is not None and max_distance is None:
         raise InputError("To score against `markers`, give `max_distance` in µm.")
     slabs, rng = open_slabs(cells, voxel_size, marker_origin), np.random.default_rng(abs(seed))
     if len(slabs) > 1 and any(is_path(x) and Path(x).is_file() for x in (markers, boxes)):
         raise InputError("For several images, `markers` and `boxes` are folders.")
-    tables = [s.own(given, is_points) for s in slabs for given in (s.source, markers, boxes)]
+    tables = [
+        own for s in slabs for own in (s.source, s.own(markers, "markers"), s.own(boxes, "boxes"))
+    ]
+    ssf = ssf or (plan_of(Path(tables[2])).get("ssf", 1) if boxes is not None else 1)
     inputs = local_paths(*tables, *(slab.own(regions) for slab in slabs))
     saved = output and ResultFiles.in_folder(output, "stereology", inputs)
 
@@ -80,7 +83,7 @@ def stereology(
         sample = sampling.of(slab, labels, rng)
         sample.counted["detections"] = slab.points, box_of(slab.points, sample.boxes)
         if markers is not None:
-            own = slab.own(markers, is_points)
+            own = slab.own(markers, "markers")
             context = context_of([own, slab.source], slab.image.voxel_size, marker_origin)
             marked = as_rank(
                 marks_of(own, context).positions, slab.points.shape[1], points_name(own)
@@ -92,7 +95,7 @@ def stereology(
         samples.append(sample)
 
     result = {"counts": Findings.stacked(sample.counts() for sample in samples)}
-    if grid is not None:
+    if all(sample.design for sample in samples):
         result = {"estimates": estimates_of(samples, ssf)} | result
     else:
         log.info("Without `grid` there is no estimate: the boxes' share of the tissue is unknown.")

@@ -30,6 +30,7 @@ def suggest(
     axes: str | None = None,
     channel: ChannelsLike | None = None,
     background_channel: int | None = None,
+    series: int | None = None,
 ) -> list[Path]:
     """Cut out the crops most worth labelling, each with its detections as points to correct.
 
@@ -43,9 +44,12 @@ def suggest(
     positive(count, "`count`")
     named = named_model(model)
     trained_on = named.card.channels if named else None
-    how = Reading.of(voxel_size, axes, channel, background_channel, trained_on=trained_on)
+    how = Reading.of(
+        voxel_size, axes, channel, background_channel, series=series, trained_on=trained_on
+    )
     volume = how.open(image)
     name, folder = stem(Path(image)) if is_path(image) else "image", Path(output)
+    name += "" if series is None else f"_series{series}"
     check_notes(folder)
     done = crops_in(folder, name)
     if is_path(image) and (marked := regions_beside(Path(image))):

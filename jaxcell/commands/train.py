@@ -13,7 +13,7 @@ from jaxcell.io.folders import labels_beside
 from jaxcell.models import Model, model_output, save_model
 from jaxcell.nets import Module
 from jaxcell.reporting.model_figures import with_attachments
-from jaxcell.training.dataset import LabelledData, checksum, pairs_in
+from jaxcell.training.dataset import LabelledData, checksum, pairs_in, voxels_checksum
 from jaxcell.training.procedure import Training, check_amount
 from jaxcell.training.recipe import TrainingOptions
 from jaxcell.training.tuning import log_validation
@@ -66,6 +66,7 @@ def train(
     with RunRecord.open(
         target, identity | {"background_channel": given.background_channel}
     ) as record:
+        record.check_same("voxels", voxels_checksum(dataset))
         model = with_attachments(Training(dataset, recipe, given.dark, budget, record, start).run())
         model = save_model(model, output) if output else model
         record.end()

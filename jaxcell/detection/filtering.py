@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcell._core import Cells, InputError, LengthsLike, log
 from jaxcell._core.cells import MEASURES
-from jaxcell.io import digest, is_path
+from jaxcell.io import is_path
 from jaxcell.io.located import context_of, marks_of, points_name, read_cells
 from jaxcell.io.tables import find_column
 
@@ -42,7 +42,7 @@ def within_limits(
     table: Any, threshold: float | None, limits: list[Limit], voxel_size: LengthsLike | None
 ) -> Cells:
     cells, name = _with_all_columns(table, voxel_size), points_name(table)
-    record = {k: v for k, v in cells.record.items() if k not in ("table", "sha256")}
+    record = {k: v for k, v in cells.record.items() if k not in ("table", "sha256", "edited")}
     columns, keep = cells.columns, np.ones(len(cells), bool)
 
     def column(wanted: str) -> np.ndarray:
@@ -68,7 +68,8 @@ def within_limits(
 
     reason = {
         "of": Path(table).name if is_path(table) else None,
-        "edited": is_path(table) and cells.record.get("sha256") != digest(Path(table)),
+        "edited": bool(cells.record.get("edited"))
+        or (is_path(table) and "sha256" not in cells.record),
         "threshold": threshold,
         **{s: {c: v for c, side, v in limits if side == s} for s in ("min", "max")},
     }

@@ -14,7 +14,7 @@ from jaxcell.io.folders import images_in, is_folder
 from jaxcell.io.formats import open_plane, open_source, planes_in
 from jaxcell.io.formats.planes import is_plane
 from jaxcell.io.images import common_rank
-from jaxcell.io.ome_zarr import ZARR_SUFFIXES
+from jaxcell.io.ome_zarr import pyramid_output
 from jaxcell.io.outputs import folder_above
 from jaxcell.models import CellSettings, Model, ModelLike, named_model, open_model
 
@@ -108,6 +108,7 @@ def open_job(
     background_channel: int | None = None,
     level: int = 0,
     time: int | None = None,
+    series: int | None = None,
     mask: ImageLike | None = None,
     probability: PathLike | None = None,
     memory: str | int | None = None,
@@ -122,12 +123,12 @@ def open_job(
         raise InputError("Shards meet in their output. Give one.")
     named = named_model(model := model or ("none" if cells.centres == "min-max" else None))
     trained_on = named.card.channels if named else None
-    how = Reading.of(voxel_size, axes, channel, background_channel, level, time, trained_on)
+    how = Reading.of(voxel_size, axes, channel, background_channel, level, time, series, trained_on)
     images = Images.open(image, how, output)
     inputs = {name: local_paths(source, mask) for name, source in images.sources.items()}
     tables = {n: TableOutput(path, inputs[n]) for n, path in images.outputs(output, ".csv").items()}
     maps = {
-        name: Output(path, "image", ZARR_SUFFIXES, inputs[name])
+        name: pyramid_output(path, inputs[name])
         for name, path in images.outputs(probability, ".ome.zarr").items()
     }
     # The run keeps its record beside this.

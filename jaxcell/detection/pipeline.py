@@ -1,9 +1,11 @@
 """A job on its way to its cells: searching, waiting for other shards, merging and writing."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,15 +20,20 @@ from jaxcell.detection.merge import spooled
 from jaxcell.detection.preparation import prepare
 from jaxcell.detection.search import Search
 from jaxcell.io import recorded_name
-from jaxcell.io.cell_tables import TableOutput
-from jaxcell.io.outputs import jaxcell_version
+from jaxcell.io.cell_tables import TableOutput, read_record, record_path
+from jaxcell.io.folders import points_in
+from jaxcell.io.formats import open_source
+from jaxcell.io.outputs import jaxcell_version, writing
+from jaxcell.io.places import fingerprint_of, is_url
 from jaxcell.models import Model
 from jaxcell.models.choice import BUNDLED
 
 if TYPE_CHECKING:
     from jaxcell.blockwise.cluster import Cluster
 
-MAX_SHARDS_NAMED = 50
+MAX_SHARDS_NAMED, MAX_BLOCKS_CHECKED = 50, 16
+# Within a folder of tables, for those whose images are gone.
+REMOVED = "removed"
 
 # Of one image, of a folder by stem, or None for a shard that is not the last to finish.
 Detected = Cells | dict[str, Cells] | None
@@ -76,8 +83,24 @@ class Detection:
                         write_pyramid(folder, searches[name].probability(run.done), job.budget)
                     found = self.finish(run)
                 record.end()
+        if job.output and job.images.is_folder:
+            self._set_aside_removed(job.output.parent)
         log.info("%s: %d cells in %s", job.images.name, sum(map(len, found.values())), watch)
         return found.get("", found)
+
+    def _set_aside_removed(self, folder: Path) -> None:
+        """Or later commands would count the table of an image that has left its folder."""
+        images = Path(self.job.images.name).resolve()
+        for name, table in points_in(folder).items():
+            source = name not in self.job.tables and read_record(table).get("input")
+            if source and Path(source).parent == images:
+                places = (folder / REMOVED / f"{n}" for n in itertools.count(1))
+                place = next(each for each in places if not (each / table.name).exists())
+                with writing(place):
+                    place.mkdir(parents=True, exist_ok=True)
+                    for path in table, record_path(table):
+                        path.rename(place / path.name)
+                log.warning("%s has no image any more, and was moved to %s", table.name, place)
 
     def _by_size(self, searches: Iterable[Search], run: Run) -> tuple[list[Search], list[Search]]:
         """Those that can go side by side, and the others."""
@@ -90,9 +113,15 @@ class Detection:
     def _search(self, run: Run) -> None:
         job, progress = self.job, Progress("Folder")
         own = [s for s in run.searches.values() if job.is_assigned(s.part, job.resources.shard)]
-        small, large = self._by_size(own, run)
+        names, (small, large) = list(run.searches), self._by_size(own, run)
 
         def search_one(search: Search) -> None:
+            source = job.images.sources[names[search.part]]
+            check = partial(search.check_finished, run.record, run.done)
+            if run.record.is_shared and (fingerprint := fingerprint_of(source)):
+                run.record.settle(f"checked-{search.part}-{fingerprint}", check)
+            else:  # every shard would read all of a bucket
+                check(MAX_BLOCKS_CHECKED if is_url(source) else None)
             search.run(run.record, run.done, bool(job.maps), run.cluster)
             search.release()
 
@@ -145,14 +174,17 @@ class Detection:
             "model": _describe(search.detector.model),
             **search.facts(run.record, run.done),
         }
+        if (how := job.images.how).level:
+            facts["finest_shape"] = open_source(job.images.sources[name], 0, how.series).space_shape
 
         def pieces() -> Iterator[np.ndarray]:
             for rows in search.rows(run.done, job.budget):
                 progress.update(rows["positions"][:, 0].max(initial=0) / volume.shape[0])
                 yield rows
 
-        with ExitStack() as writing:
-            cells = self.collect(pieces(), row_type(volume.ndim), facts, table, writing, run.record)
+        with ExitStack() as outputs:
+            cells = self.collect(pieces(), row_type(volume.ndim), facts, table, outputs, run.record)
+            facts["searched"] = search.searched(run.done, cells.positions)
         if not len(cells):
             top, threshold = facts["top_score"], facts["detector"]["threshold"]
             why = (
@@ -170,14 +202,14 @@ class Detection:
         dtype: np.dtype,
         facts: Json,
         table: TableOutput | None,
-        writing: ExitStack,
+        outputs: ExitStack,
         record: RunRecord,
     ) -> Cells:
-        """The cells of some arrays of rows. Their table takes its place when `writing` ends."""
+        """The cells of some arrays of rows. Their table takes its place when `outputs` ends."""
         as_cells = partial(Cells.of, voxel_size=facts["voxel_size"], record=facts)
         if table:
             first = as_cells(np.empty(0, dtype))
-            append = writing.enter_context(table.writing(facts, record.folder, first))
+            append = outputs.enter_context(table.writing(facts, record.folder, first))
             pieces = (append(as_cells(rows)) or rows for rows in pieces)
         cells = as_cells(spooled(pieces, dtype, self.job.budget))
         facts["cells"] = len(cells)
@@ -193,6 +225,7 @@ def _describe(model: Model | None) -> Json | None:
         "architecture": asdict(card.architecture),
         "voxel_size": card.voxel_size,
         "diameter": card.diameter,
+        "weights": model.weights_digest,
         "seed": card.training["seed"],
         "steps": card.training["steps"],
     }

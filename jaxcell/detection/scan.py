@@ -15,6 +15,8 @@ from jax import Array
 from jaxcell._core import Box
 from jaxcell._core.compiling import quick_jit
 from jaxcell.blockwise import Block, Layout, Mask, Result
+from jaxcell.blockwise.record import checksum_of
+from jaxcell.detection.padding import flat_points
 from jaxcell.models import Detector, DetectorConfig, Levels
 from jaxcell.models.contrast import Pooling
 from jaxcell.models.detector import Candidates
@@ -65,7 +67,12 @@ class Scan:
     def read(self, block: Block) -> np.ndarray:
         return read_around(self.detector.frame.view, self.grid, block.read)
 
-    def compute(self, block: Block, voxels: np.ndarray) -> Result:
+    def compute(self, block: Block, voxels: np.ndarray) -> tuple[Result | None, Result, Result]:
+        """The block's flat points, the checksum of what was read, and its candidates."""
+        flat = flat_points(self.detector.frame, block, voxels)
+        return flat, Result(block.read, top=checksum_of(voxels)), self._candidates(block, voxels)
+
+    def _candidates(self, block: Block, voxels: np.ndarray) -> Result:
         if is_constant(voxels):
             return Result(block.write, top=0)
         devices = jax.local_devices()

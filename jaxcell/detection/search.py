@@ -16,19 +16,24 @@ from jaxcell.blockwise import Budget, Mask, Result, Results, RunRecord, Shard, T
 from jaxcell.blockwise.executor import dispatch
 from jaxcell.blockwise.machines import Machine
 from jaxcell.blockwise.plan import Plan, Workload
+from jaxcell.blockwise.record import another_run, checksum_of
 from jaxcell.detection.merge import merged_rows, pruning_margin, spooled
+from jaxcell.detection.padding import PADDING_PART, unpadded
 from jaxcell.detection.scan import Scan
 from jaxcell.detection.workload import detection_workload
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached
 from jaxcell.io.views import transposed
 from jaxcell.models import CellSettings, Detector, Frame, Levels, Model
+from jaxcell.models.inputs import read_around
 
 if TYPE_CHECKING:
     from jaxcell.blockwise.cluster import Cluster
 
 # The most voxels by which a run knows its input.
 PROBE = (64, 512, 512)
+# The journal keeps the checksums of the blocks that were read as a part this much higher.
+CHECKSUMS_PART = 1 << 29
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +137,19 @@ class Search:
         excess = np.maximum(np.subtract(box.shape, PROBE[-self.volume.ndim :]), 0) // 2
         return self.frame.unturned(box.grown(-excess))
 
+    def check_finished(self, record: RunRecord, done: Results, most: int | None = None) -> None:
+        """Read the finished blocks again, or at `most` so many, and refuse any that has changed."""
+        headers, ndim = done.of_part(CHECKSUMS_PART + self.part).headers, self.volume.ndim
+        for header in headers[:: -(-len(headers) // most) if most and len(headers) else 1]:
+            box = Box.of(header["start"][-ndim:], header["stop"][-ndim:])
+            if checksum_of(read_around(self.frame.view, self.frame.grid, box)) != header["top"]:
+                raise another_run(record.folder, "input: its voxels differ")
+
+    def searched(self, done: Results, positions: np.ndarray) -> list[Json]:
+        """The masks that a place has to be in, to have been searched and to be no padding."""
+        data = unpadded(self.detector.frame, done.of_part(PADDING_PART + self.part), positions)
+        return [mask.encoded for mask in (self.mask, data) if mask]
+
     def run(
         self,
         record: RunRecord,
@@ -154,8 +172,12 @@ class Search:
             self.compiling.join()
         voxels = self.frame.voxels_under(own).size / len(layout)
         progress = BlockProgress("Detecting", len(left), voxels)
-        for result in dispatch(scan, left, self.plan.threads, cluster, progress):
-            record.add(self.part, result)
+        for flat, read, found in dispatch(scan, left, self.plan.threads, cluster, progress):
+            if flat:
+                record.add(PADDING_PART + self.part, flat)
+            if record.is_shared:
+                record.add(CHECKSUMS_PART + self.part, read)
+            record.add(self.part, found)  # last, because it marks the box as done
         for index in masked:
             record.add(self.part, Result(layout[index].write))
 

@@ -12,15 +12,13 @@ from jaxcell._core import Box, Cells, InputError, tiles_of, times
 from jaxcell._core.geometry import outside
 from jaxcell._core.objects import Objects
 from jaxcell.io import Volume, is_path, open_image
-from jaxcell.io.cache import cached
+from jaxcell.io.cache import cached, tile_for
 from jaxcell.io.cell_tables import read_record
 from jaxcell.io.folders import labels_beside
 from jaxcell.io.formats import is_image
 from jaxcell.io.images import Stack
-from jaxcell.io.labels import values_at
+from jaxcell.io.labels import open_labels, separated, values_at
 from jaxcell.metrics.outlines import OutlineScores, score_hits, score_masks, shared_voxels
-
-TILE = (16, 512, 1024)
 
 
 @dataclass(frozen=True)
@@ -49,23 +47,24 @@ class LabelImage:
         if path is None or not path.exists():
             return None
         stack = Stack.open(path)
-        if stack.size("s") * stack.size("c") * stack.size("t") > 1:
+        if stack.size("s") * stack.size("c") * stack.size("t") > 1 and not stack.source.indices:
             if path != given:
                 return None
             raise InputError(f"{path} has colours or channels. Give one label for each voxel.")
-        return cls(cached(stack.volume()), path.resolve(), path == given)
+        labels = cached(open_labels(path))
+        is_segmented = path != given and bool(read_record(given))
+        return cls(labels if is_segmented else separated(labels), path.resolve(), path == given)
 
     def tiles(self) -> Iterator[tuple[Box, np.ndarray]]:
-        for box in tiles_of(self.volume.shape, TILE[-self.volume.ndim :]):
+        for box in tiles_of(self.volume.shape, tile_for(self.volume)):
             yield box, self.volume.read(box)
 
     @cached_property
     def objects(self) -> Objects:
         return Objects.of(self.tiles())
 
-    def under(self, points: np.ndarray) -> np.ndarray:
-        voxels = np.clip(np.rint(points), 0, np.subtract(self.volume.shape, 1)).astype(int)
-        return values_at(self.volume, voxels)
+    def voxels(self, points: np.ndarray) -> np.ndarray:
+        return np.clip(np.rint(points), 0, np.subtract(self.volume.shape, 1)).astype(int)
 
     def scores(
         self,
@@ -80,7 +79,7 @@ class LabelImage:
                 f"True points lie outside {self.volume.name}, which is {times(shape)} voxels."
             )
         counted = counts(found.centres)
-        hits = score_hits(found, counted, self.under(truth), counts(truth))
+        hits = score_hits(found, counted, values_at(self.volume, self.voxels(truth)), counts(truth))
         if masks is None:
             return OutlineScores(hits)
         if masks.volume.shape != shape:
@@ -93,5 +92,9 @@ class LabelImage:
         voxels, matches = score_masks(
             found, masks.objects, shared, counted, counts(masks.objects.centres)
         )
-        is_binary = len(masks.objects.ids) == 1 < len(truth)
+        # In a mask of one value, cells that touch are one object, and cannot be matched.
+        values = (
+            set(values_at(open_labels(masks.path), masks.voxels(truth))) if masks.path else set()
+        )
+        is_binary = len(values - {0}) == 1 < len(truth) != len(masks.objects.ids)
         return OutlineScores(hits, voxels, None if is_binary else matches)

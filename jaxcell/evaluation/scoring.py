@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcell._core import InputError, Lengths, LengthsLike, Shape, positive, times
+from jaxcell._core.geometry import outside
 from jaxcell._core.regions import Regions
 from jaxcell._core.types import TableLike
 from jaxcell.evaluation.drawn import LabelImage
@@ -17,14 +18,22 @@ from jaxcell.io import is_path
 from jaxcell.io.boxes import read_regions
 from jaxcell.io.folders import is_folder, label_images_in, points_in, regions_beside
 from jaxcell.io.formats import is_image
-from jaxcell.io.located import column_of, context_of, marks_of, points_name, shape_of, voxel_size_of
+from jaxcell.io.located import (
+    at_finest_level,
+    column_of,
+    context_of,
+    marks_of,
+    points_name,
+    shape_of,
+    voxel_size_of,
+)
 from jaxcell.io.points import as_rank
 from jaxcell.io.points.marks import Marks
 from jaxcell.io.tables import table_source
 from jaxcell.metrics import Comparison, Curve, Scores
 from jaxcell.metrics.outlines import OutlineScores
 
-Pair = tuple[Any, Any]
+Pair = tuple[Any, ...]
 
 
 class Scored(NamedTuple):
@@ -84,16 +93,41 @@ class Scoring:
     def distance(self) -> float:
         return positive(self.max_distance, "`max_distance`")
 
+    def _on_one_grid(self, pair: Pair) -> Pair:
+        """Points of a coarser level move to the finest, unless both sides are of that level."""
+        finest = [at_finest_level(side) for side in pair]
+        if finest[0] is None and finest[1] is None:
+            return pair
+        coarse, other = pair if finest[1] is None else pair[::-1]
+        shape = shape_of([other])
+        if shape is None:
+            points = marks_of(
+                other, context_of([other, coarse], None, self.marker_origin)
+            ).positions
+            own = np.array(shape_of([coarse]))[-2:]
+            if len(points) and not outside(points[:, -2:], own).any():
+                if (points[:, -2:].max(axis=0) < own / 2).any():
+                    raise InputError(
+                        f"{points_name(coarse)} is of a coarser level, and "
+                        f"{points_name(other)} may "
+                        "be of that or of the finest. Keep its image beside it, under its stem."
+                    )
+                return pair
+        elif shape == shape_of([coarse]):
+            return pair
+        return tuple(side if own is None else own for side, own in zip(pair, finest, strict=True))
+
     def _marks(self, pair: Pair, images: list[LabelImage | None]) -> list[Marks]:
         return [
             Marks(image.objects.centres)
-            if image and image.is_side and len(image.objects.ids) != 1
+            if image and image.is_side
             else marks_of(side, context_of([side, *pair], self.voxel_size, self.marker_origin))
             for side, image in zip(pair, images, strict=True)
         ]
 
     def compare(self, pair: Pair) -> tuple[Comparison, Marks]:
         """Also gives the found points as they were read."""
+        pair = self._on_one_grid(pair)
         marks = self._marks(pair, images := self._images(pair))
         return self._open(pair, marks, images)[0], marks[0]
 
@@ -133,6 +167,7 @@ class Scoring:
         return [None if is_shared else ours, theirs]
 
     def scores(self, pair: Pair) -> Scored:
+        pair = self._on_one_grid(pair)
         distance, (ours, theirs) = self.distance, self._images(pair)
         comparison, truth, counted = self._open(
             pair, self._marks(pair, [ours, theirs]), [ours, theirs]

@@ -1,5 +1,7 @@
 """From counting boxes to the tables of estimates."""
 
+from functools import partial
+
 import numpy as np
 
 from jaxcell._core import Findings, InputError, ratio
@@ -23,13 +25,19 @@ def estimates_of(samples: list[BoxSample], ssf: float) -> Findings:
     for slab, members, share in wholes:
         for key in dict.fromkeys(key for parts in members for key in parts):
             counts, *sums = zip(*(parts[key] for parts in members if key in parts), strict=True)
-            sections, (estimate, exhaustive, size) = np.concatenate(counts), map(sum, sums)
+            sections, (estimate, exhaustive, size, variance) = (
+                np.concatenate(counts),
+                map(sum, sums),
+            )
+            error = partial(
+                coefficient_of_error, sections, spread=variance / max(exhaustive, 1) ** 2
+            )
             rows.append(
                 {"slab": slab, "region": key[0], "source": key[1], "sections": len(sections)}
                 | {"counted": sections.sum(), "estimate": estimate / share}
-                | {"ce": coefficient_of_error(sections), "ce_m0": coefficient_of_error(sections, 0)}
+                | {"ce": error(1), "ce_m0": error(0)}
                 | {"exhaustive": exhaustive / share, "ratio": ratio(estimate, exhaustive)}
-                | {density: estimate / size, f"exhaustive_{density}": exhaustive / size}
+                | {density: ratio(estimate, size), f"exhaustive_{density}": ratio(exhaustive, size)}
             )
     return Findings.of(rows)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from jaxcell._core import Box, Findings, InputError, Json, Shape, log, times
 from jaxcell._core.geometry import parse_lengths, reach_of
+from jaxcell.atlas.searched import searched_share
 from jaxcell.atlas.slabs import Slab, SlabRegions
 from jaxcell.fractionator.design import Design, box_of
 from jaxcell.io.boxes import box_columns, read_boxes
-from jaxcell.io.points import is_points
+from jaxcell.io.outputs import digest
+from jaxcell.io.results import read_result
 from jaxcell.metrics import Comparison, Scores
 
 MAX_BOXES = 200_000
@@ -77,33 +80,44 @@ class BoxSample:
         """By region and source."""
         assert self.design
         sides = np.multiply(self.shape, self.slab.image.voxel_size) / 1000
-        sizes: dict[Any, float] = {ALL: sides.prod()}
+        sizes: dict[Any, float] = {ALL: sides.prod() * searched_share(self.slab.image)}
         if self.regions:
             depth = np.delete(sides, self.regions.axes).prod()
             sizes = {number: size * depth for number, size in self.regions.sizes().items()}
             sizes[ALL] = sum(sizes.values())
         parts, sections, totals = {}, self.sections(), Counter[Any]()
+        variances = {}
         for source, (points, index) in self.counted.items():
             ids = self.regions.ids_at(points) if self.regions else np.ones(len(points), int)
             if source == "detections":
                 totals = Counter(dict(zip(*np.unique(ids, return_counts=True), strict=True)))
                 totals[ALL] = int((ids > 0).sum())
+                for region in sizes:
+                    variances[region] = self.design.variance(
+                        points[ids > 0 if region == ALL else ids == region]
+                    )
             ids, where = ids[index >= 0], sections[index[index >= 0]]
             for region, size in sizes.items():
                 own = where[ids > 0 if region == ALL else ids == region]
                 counts = np.bincount(own, minlength=sections.max(initial=0) + 1)
                 estimate = len(own) / self.design.fraction
-                parts[str(region), source] = Part(counts, estimate, totals[region], size)
+                parts[str(region), source] = Part(
+                    counts, estimate, totals[region], size, variances[region]
+                )
         return parts
 
 
 class Part(NamedTuple):
-    """A region of a slab: its counts by section, their estimate, all its cells and its size."""
+    """A region of a slab: its counts by section, their estimate, all its cells and its size.
+
+    `variance` is that of an estimate of all those cells.
+    """
 
     counts: np.ndarray
     estimate: float
     exhaustive: int
     size: float
+    variance: float
 
 
 @dataclass(frozen=True)
@@ -136,19 +150,38 @@ class Sampling:
     def of(self, slab: Slab, regions: SlabRegions | None, rng: np.random.Generator) -> BoxSample:
         shape = slab.image.shape or reach_of(slab.points)
         if self.boxes is not None:
-            path = Path(slab.own(self.boxes, is_points))
+            path = Path(slab.own(self.boxes, "boxes"))
             boxes = list(read_boxes(path, len(shape), slab.image.shape))
             if not 0 < len(boxes) <= MAX_BOXES:
                 raise InputError(f"{path} has {len(boxes)} boxes, not 1 to {MAX_BOXES:,}.")
-            largest = tuple(np.max([box.shape for box in boxes], axis=0).tolist())
-            design = None if self.grid is None else self._design(slab, shape, largest)
-            return BoxSample(slab, shape, boxes, design, regions, {})
+            return BoxSample(
+                slab, shape, boxes, self._design_of(slab, shape, boxes, path), regions, {}
+            )
         design = self._design(slab, shape, None)
         if np.prod(np.divide(shape, design.period)) > MAX_BOXES:
             raise InputError(f"`grid` {self.grid} lays more than {MAX_BOXES:,} boxes. It is in µm.")
         sizes = (times(np.multiply(n, slab.image.voxel_size)) for n in (design.box, design.period))
         log.info("%s: a box of %s µm in each %s µm", slab.name, *sizes)
         return BoxSample(slab, shape, design.lay(shape, rng), design, regions, {})
+
+    def _design_of(self, slab: Slab, shape: Shape, boxes: list[Box], path: Path) -> Design | None:
+        """That which laid these boxes: from their plan, or the options and their own depths."""
+        largest = tuple(np.max([box.shape for box in boxes], axis=0).tolist())
+        given = None if self.grid is None else self._design(slab, shape, largest)
+        if planned := plan_of(path).get("designs", {}).get(path.stem.removesuffix("_boxes")):
+            design = Design(tuple(planned["box"]), tuple(planned["period"]), planned["guard"])
+            if given and given.period[-2:] != design.period[-2:]:
+                grid = times(np.multiply(design.period, slab.image.voxel_size)[-2:])
+                raise InputError(f"{path} was laid on a grid of {grid} µm. Leave out `grid`.")
+            return design
+        tops = np.unique(
+            [box.stop[0] - largest[0] if not box.start[0] else box.start[0] for box in boxes]
+        )
+        if given and len(shape) == 3 and self.section is None and len(tops) > 1:
+            if np.ptp(gaps := np.diff(tops)) > 1 or gaps.min() < largest[0]:
+                raise InputError(f"{path} has boxes at several depths. Give their `section` in µm.")
+            return Design(largest, (round(gaps.mean()), *given.period[1:]))
+        return given
 
     def _design(self, slab: Slab, shape: Shape, box: Shape | None) -> Design:
         size = slab.image.voxel_size
@@ -185,3 +218,17 @@ class Sampling:
         if np.greater(box, period).any():
             raise InputError("The frame is larger than `grid`, so that boxes would overlap.")
         return Design(box, period, guard)
+
+
+def plan_of(boxes: Path) -> Json:
+    """The record of the `stereology` that wrote this table, if nobody has edited it."""
+    record = _record_in(
+        boxes.resolve().with_name("stereology.json"), boxes.parent.stat().st_mtime_ns
+    )
+    return record if record.get("files", {}).get(boxes.name) == digest(boxes) else {}
+
+
+@lru_cache(maxsize=1)
+def _record_in(path: Path, changed: int) -> Json:
+    """Once for all the slabs of a folder."""
+    return read_result(path, "stereology") or {}

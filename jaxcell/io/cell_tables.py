@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell._core import Cells, Json
+from jaxcell._core import Cells, InputError, Json
 from jaxcell.io.outputs import Output, atomic, digest, read_versioned
 from jaxcell.io.tables import as_csv, as_text
 
 TABLE_SUFFIXES = (".csv", ".parquet")
 RECORD_FORMAT = "jaxcell-cells"
 RECORD_VERSION = 2
+# About so many rows are noted in a record, to tell a table that was cut from one that was edited.
+LANDMARKS = 16
 
 
 def record_path(table: Path) -> Path:
@@ -34,7 +36,7 @@ class TableOutput:
     """A table of cells to write, with its record. Making one checks both."""
 
     path: Path
-    inputs: Sequence[Path] = ()
+    inputs: Collection[Path] = ()
 
     def __post_init__(self) -> None:
         _ = self._outputs
@@ -60,10 +62,20 @@ class TableOutput:
         """Gives a function that appends cells like the `first`. `record` is saved at the end."""
         table_output, record_output = self._outputs
         with atomic(self.path, within) as table, record_output.writing(within) as beside:
+            landmarks, rows = _landmarks(first, 0), len(first)
+
+            def append(cells: Cells) -> None:
+                nonlocal rows
+                writer.write_table(self._as_arrow(cells))
+                landmarks.extend(_landmarks(cells, rows))
+                rows += len(cells)
+
             with table_writer(table, self._as_arrow(first)) as writer:
-                yield lambda cells: writer.write_table(self._as_arrow(cells))
+                yield append
+            kept = landmarks[:: -(len(landmarks) // LANDMARKS + 1)][::-1]
             about = {"format": RECORD_FORMAT, "version": RECORD_VERSION}
-            content = about | record | {"table": self.path.name, "sha256": digest(table)}
+            content = about | record | {"cells": rows, "landmarks": kept}
+            content |= {"table": self.path.name, "sha256": digest(table)}
             beside.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
             table_output.check()
             # After a kill, an old table with the new record would pass for a corrected one.
@@ -116,3 +128,60 @@ def table_writer(path: Path, first: Any) -> Iterator[Any]:
             yield writer
         file.flush()
         os.fsync(file.fileno())
+
+
+def _landmarks(cells: Cells, first_row: int) -> list[list[float]]:
+    """Some rows, and the last, each with its position."""
+    rows = np.unique(np.linspace(0, len(cells) - 1, min(len(cells), LANDMARKS)).astype(int))
+    return np.c_[first_row + rows, cells.positions[rows].round(3)].tolist()
+
+
+def check_whole(table: Path, positions: np.ndarray) -> None:
+    """Refuse a table that ends early, as after a broken copy or a spreadsheet's limit of rows."""
+    record, count = read_record(table), len(positions)
+    if count >= record.get("cells", 0):
+        return
+    marks = np.array(record.get("landmarks", [])).reshape(-1, 1 + len(record["voxel_size"]))
+    known = marks[marks[:, 0] < count]
+    is_cut = table.suffix.lower() == ".csv" and _last_byte(table) not in (b"\n", b"\r")
+    if len(marks) and (not count or positions.shape[1] == marks.shape[1] - 1):
+        is_start = not count or np.allclose(
+            positions[known[:, 0].astype(int)], known[:, 1:], atol=0.51
+        )
+        has_last = count and np.isclose(positions, marks[-1, 1:], atol=0.51).all(axis=1).any()
+        is_cut = is_start and not has_last and (is_cut or count < record["cells"] - 1)
+    if is_cut:
+        raise InputError(
+            f"{table} is cut short: it ends after {count:,} of its {record['cells']:,} cells. "
+            "Copy it again. To leave out a part on purpose, use jaxcell filter."
+        )
+
+
+def _last_byte(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 1, 0))
+        return file.read()
+
+
+def provenance(record: Json) -> Json:
+    """What decides which cells there are, and so has to be alike in the animals of a study."""
+    if "detector" not in record:
+        return {}
+    model, filters = record.get("model") or {}, record.get("filters", [])
+    limits = {
+        f"{side} {name.lower()}={value:g}"
+        for step in filters
+        for side in ("min", "max")
+        for name, value in step.get(side, {}).items()
+        if name.lower() not in ("z", "y", "x")
+    }
+    return {
+        "model": "{steps} steps, seed {seed}".format(**model) if model else "none",
+        "model's weights": model.get("weights"),
+        "threshold": float(f"{record['detector']['threshold']:.5g}"),
+        "diameter": record.get("diameter"),
+        "polarity": "dark" if record.get("dark") else "bright",
+        "way to find centres": record.get("centres", "dog"),
+        "filter": ", ".join(sorted(limits)) or "none",
+        "edited": any(step.get("edited") for step in [record, *filters]),
+    }

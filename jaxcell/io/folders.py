@@ -1,16 +1,20 @@
 """Folders of images and points files, paired by stem."""
 
-import glob
+import os
+import time
+from collections import defaultdict
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 from jaxcell._core import InputError
-from jaxcell.io.formats import FILES, HDF5_SUFFIXES, is_image
+from jaxcell.io.formats import FILES, HDF5_SUFFIXES, WITH_SERIES, is_image
 from jaxcell.io.places import is_path
 from jaxcell.io.points import READERS, is_points
+from jaxcell.io.tables import WORKBOOK_SUFFIXES, composed
 
 REGIONS, LABELS = "_regions", "_labels"
-SUFFIXES = (*FILES, *HDF5_SUFFIXES, *READERS, ".gz", ".n5", ".zarr", ".ome", ".ano")
+SUFFIXES = (*FILES, *WITH_SERIES, *HDF5_SUFFIXES, *READERS, ".gz", ".n5", ".zarr", ".ome", ".ano")
 # Cell Counter puts this before the name of the image.
 COUNTER_PREFIX = "CellCounter_"
 
@@ -21,12 +25,35 @@ def stem(path: Path) -> str:
         path = Path(path.name.removeprefix(COUNTER_PREFIX))
     while path.suffix.lower() in SUFFIXES:
         path = Path(path.stem)
-    return path.name
+    return composed(path.name)
 
 
 def is_folder(given: object) -> bool:
     """Of several files, and not one image."""
     return is_path(given) and (path := Path(str(given))).is_dir() and not is_image(path)
+
+
+def files_by_stem(folder: Path) -> dict[str, list[Path]]:
+    return _listing(folder)[0]
+
+
+def _listing(folder: Path) -> tuple[dict[str, list[Path]], ...]:
+    """By stem, as it is and in lower case. Cached, or n tables would list their folder n times."""
+    if not (folder.is_dir() and os.access(folder, os.R_OK)):
+        return {}, {}
+    changed = folder.stat().st_mtime_ns
+    # A change within one tick of the file system's clock would not show.
+    is_settled = time.time_ns() - changed > (5 * 10**7 if changed % 10**9 else 3 * 10**9)
+    return (_listed if is_settled else _listed.__wrapped__)(folder, folder.absolute(), changed)
+
+
+@lru_cache(maxsize=16)
+def _listed(folder: Path, *_: object) -> tuple[dict[str, list[Path]], ...]:
+    exact, lower = defaultdict[str, list[Path]](list), defaultdict[str, list[Path]](list)
+    for path in sorted(folder.iterdir()):
+        exact[name := stem(path)].append(path)
+        lower[name.lower()].append(path)
+    return exact, lower
 
 
 def images_in(folder: Path) -> dict[str, Path]:
@@ -44,8 +71,7 @@ def points_in(folder: Path) -> dict[str, Path]:
 def image_of(table: Path) -> Path | None:
     """The image that a points file belongs to."""
     folder = (_bcfind_folders(table.parent) or [table.parent])[0]
-    named = (path for path in folder.glob(glob.escape(stem(table)) + ".*") if is_image(path))
-    return next((path for path in sorted(named) if stem(path) == stem(table)), None)
+    return next(filter(is_image, files_by_stem(folder).get(stem(table), [])), None)
 
 
 def label_images_in(folder: Path) -> dict[str, Path]:
@@ -56,7 +82,7 @@ def label_images_in(folder: Path) -> dict[str, Path]:
 
 def regions_beside(path: Path) -> Path | None:
     """The boxes or mask that say which parts of an image, or of a points file, are labelled."""
-    return _beside(path, REGIONS, (".csv", ".tsv"))
+    return _beside(path, REGIONS, (".csv", ".tsv", *WORKBOOK_SUFFIXES))
 
 
 def labels_beside(path: Path) -> Path | None:
@@ -68,7 +94,7 @@ def _beside(path: Path, ending: str, tables: tuple[str, ...]) -> Path | None:
         named = _ends(other, ending) and stem(other)[: -len(ending)] == stem(path)
         return named and (other.suffix.lower() in tables or is_image(other))
 
-    found = sorted(filter(wanted, path.parent.glob(glob.escape(stem(path)) + "_*")))
+    found = list(filter(wanted, _listing(path.parent)[1].get(stem(path).lower() + ending, [])))
     if len(found) > 1:
         raise InputError(f"{found[0]} and {found[1].name} both give {ending[1:]}. Remove one.")
     return found[0] if found else None
@@ -111,7 +137,7 @@ def _bcfind_folders(folder: Path) -> tuple[Path, Path] | None:
 
 def _child(folder: Path, name: str) -> Path | None:
     """The folder of this name, in any case."""
-    return next((path for path in folder.glob("*/") if path.name.lower() == name), None)
+    return next((path for path in _listing(folder)[1].get(name, []) if path.is_dir()), None)
 
 
 def holds_labels(folder: Path) -> bool:
@@ -136,3 +162,11 @@ def _by_stem(folder: Path, wanted: Callable[[Path], bool]) -> dict[str, Path]:
         if visible and wanted(path) and found.setdefault(stem(path), path) != path:
             raise InputError(f"{found[stem(path)]} and {path.name} share a stem. Remove one.")
     return found
+
+
+def as_on_disk(path: Path) -> Path:
+    """A name from a table may be in another Unicode form than the file's."""
+    if path.exists() or path.parent == path:
+        return path
+    namesakes = files_by_stem(as_on_disk(path.parent)).get(stem(path), [])
+    return next((each for each in namesakes if composed(each.name) == composed(path.name)), path)

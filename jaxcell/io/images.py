@@ -14,6 +14,7 @@ from jaxcell._core.errors import InputError
 from jaxcell._core.geometry import Box, Lengths, Shape, as_voxel_size, parse_lengths, times
 from jaxcell._core.progress import counted
 from jaxcell._core.types import ChannelsLike, ImageLike, Json, LengthsLike
+from jaxcell.io.folders import is_folder
 from jaxcell.io.formats import open_source, reading
 from jaxcell.io.places import anchored, name_of
 from jaxcell.io.source import Source
@@ -134,6 +135,7 @@ class Reading:
     channels: Channels = Channels()
     level: int = 0
     time: int | None = None
+    series: int | None = None
     inherited: bool = False
 
     @classmethod
@@ -145,16 +147,18 @@ class Reading:
         background_channel: int | None = None,
         level: int = 0,
         time: int | None = None,
+        series: int | None = None,
         trained_on: Channels | None = None,
     ) -> "Reading":
         """Channels that are not named are those that a model was `trained_on`."""
         size = None if voxel_size is None else parse_lengths(voxel_size)
-        level, time = int(level), None if time is None else int(time)
+        time, series = (None if index is None else int(index) for index in (time, series))
+        place = int(level), time, series
         if trained_on and channel is None:
             if background_channel is None:
-                return cls(size, axes, trained_on, level, time, inherited=True)
+                return cls(size, axes, trained_on, *place, inherited=True)
             channel = trained_on.signal or None
-        return cls(size, axes, Channels.of(channel, background_channel), level, time)
+        return cls(size, axes, Channels.of(channel, background_channel), *place)
 
     def open(self, image: ImageLike) -> Volume:
         if isinstance(image, Volume):
@@ -170,10 +174,11 @@ class Reading:
     @property
     def options(self) -> Json:
         """As a record keeps them."""
-        return {"axes": self.axes, "level": self.level, "time": self.time} | self.channels.options
+        place = {"level": self.level, "time": self.time, "series": self.series}
+        return {"axes": self.axes} | place | self.channels.options
 
     def coarser_levels(self, image: ImageLike) -> Iterator[Volume]:
-        levels = range(self.level + 1, open_source(image).levels)
+        levels = range(self.level + 1, open_source(image, 0, self.series).levels)
         return (replace(self, level=level).open(image) for level in levels)
 
     def open_colours(self, image: ImageLike) -> Volume | None:
@@ -195,7 +200,13 @@ class Stack:
 
     @classmethod
     def open(cls, image: ImageLike, how: Reading = Reading()) -> "Stack":
-        name, source, voxel_size = name_of(image), open_source(image, how.level), how.voxel_size
+        name, voxel_size = name_of(image), how.voxel_size
+        source = open_source(image, how.level, how.series)
+        if is_folder(image) and len(voxel_size or ()) == 1 and how.axes is None:
+            raise InputError(
+                f"{name} may hold the planes of one volume, or separate sections. For a volume, "
+                "give `voxel_size` as z,y,x. For sections, give a folder as `output`."
+            )
         if source.dtype.kind not in "buif" or 0 in source.shape:
             raise InputError(
                 f"{name} has {times(source.shape)} values of {source.dtype}: not an image."
@@ -270,16 +281,26 @@ def open_image(
     time: int | None = None,
     *,
     background_channel: int | None = None,
+    series: int | None = None,
     colour: bool = False,
 ) -> Volume:
-    """Open a path, a URL, or any object with `shape`, `dtype` and slicing.
+    """Open an image, which stays on disk and is read when it is sliced.
 
-    `axes` names the stored dimensions and overrides the file. `voxel_size` is that of the `level`,
-    in z, y, x order whatever the stored order. A stack of one plane is 2D unless `voxel_size` has
-    three values. RGB is read as its luminance, or in `colour`. Colours and several channels lie
-    along a last axis of what is read.
+    A stack of one plane is 2D unless `voxel_size` has three values. Colours and several channels
+    lie along a last axis of what is read.
+
+    Args:
+        image: A path, a URL, or any object with `shape`, `dtype` and slicing.
+        voxel_size: That of the `level` in µm, along z, y and x whatever the stored order.
+        axes: The stored axes, such as "zcyx". By default from the file.
+        channel: One or several, from 0.
+        level: Of a pyramid; 0 is the finest.
+        time: The time point, from 0.
+        background_channel: The one with autofluorescence alone.
+        series: Which of a file's images, from 0.
+        colour: Whether RGB is read in colour, and not as its luminance.
     """
-    how = Reading.of(voxel_size, axes, channel, background_channel, level, time)
+    how = Reading.of(voxel_size, axes, channel, background_channel, level, time, series)
     channels = replace(how.channels, colour=colour and channel is None)
     return replace(how, channels=channels).open(image)
 
@@ -351,19 +372,21 @@ def _chosen(stack: Stack, channels: Channels, time: int) -> Volume:
 
 
 def _finite(stack: Stack, stored: Volume) -> Volume:
-    """And in a type that a device takes."""
+    """In a type that a device takes. NaN is padding, as 0 is."""
     if stored.dtype.base.kind != "f" and stored.dtype.base.itemsize <= 4:
         return stored
 
     def read(box: Box) -> np.ndarray:
         values = stored.read(box).astype(np.float32, copy=False)
-        if stack.source.dtype.kind == "f" and not np.isfinite(values).all():
-            voxel = np.argwhere(~np.isfinite(values))[0][: stored.ndim] + box.start
+        if stack.source.dtype.kind != "f" or np.isfinite(values).all():
+            return values
+        if np.isinf(values).any():
+            voxel = np.argwhere(np.isinf(values))[0][: stored.ndim] + box.start
             raise InputError(
-                f"{stack.name} holds NaN or infinite values, such as at voxel "
-                f"{tuple(voxel.tolist())}. Replace them, for instance with the background."
+                f"{stack.name} holds infinite values, such as at voxel {tuple(voxel.tolist())}. "
+                "Replace them, for instance with NaN."
             )
-        return values
+        return np.nan_to_num(values)
 
     return replace(stored, dtype=np.dtype((np.float32, stored.dtype.shape)), read=read)
 

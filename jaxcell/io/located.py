@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxcell._core import log
 from jaxcell._core.cells import MEASURES, Cells
 from jaxcell._core.errors import InputError
 from jaxcell._core.geometry import Lengths, Shape, as_voxel_size, differ, outside, times
 from jaxcell._core.types import ImageLike, Json, LengthsLike, ManyPoints, PathLike, PointsLike
-from jaxcell.io.cell_tables import read_record
+from jaxcell.io.cell_tables import check_whole, read_record
 from jaxcell.io.folders import image_of, is_folder, points_in
 from jaxcell.io.formats import is_image, open_source
 from jaxcell.io.images import Volume, open_image
+from jaxcell.io.outputs import digest
 from jaxcell.io.places import is_path
 from jaxcell.io.points import as_rank, read_marks
 from jaxcell.io.points.marks import Context, Marks
@@ -25,11 +27,12 @@ from jaxcell.io.tables import is_data_frame
 
 
 class ImageGeometry(NamedTuple):
-    """What is known of the image in which some cells were found."""
+    """What is known of the image in which some cells were found. `record` is that of their run."""
 
     name: str
     voxel_size: Lengths
     shape: Shape | None
+    record: Json = {}  # noqa: RUF012
 
     def along(self, axes: Sequence[int]) -> "ImageGeometry":
         shape = self.shape and tuple(self.shape[axis] for axis in axes)
@@ -65,9 +68,10 @@ def context_of(
     @cache
     def image() -> Source | None:
         paths = [Path(side) for side in sides if is_path(side)]
-        named = (_record_of(side).get("input") for side in sides)
-        found = [*map(image_of, paths), *(name for name in named if name and Path(name).exists())]
-        return next((open_source(each) for each in found if each), None)
+        records = [record for record in map(_record_of, sides) if record.get("input")]
+        found = [(image_of(path), None) for path in paths]
+        found += [(Path(record["input"]), record.get("series")) for record in records]
+        return next((open_source(p, 0, series) for p, series in found if p and p.exists()), None)
 
     records = (_record_of(side).get("voxel_size") for side in sides)
     size = next(filter(None, records), None) if voxel_size is None else voxel_size
@@ -76,7 +80,9 @@ def context_of(
 
 def marks_of(cells: PointsLike, context: Context) -> Marks:
     if is_path(cells):
-        return read_marks(Path(cells), context)
+        marks = read_marks(Path(cells), context)
+        check_whole(Path(cells), marks.positions)
+        return marks
     if isinstance(cells, Cells) or is_data_frame(cells):
         table: Any = cells.columns if isinstance(cells, Cells) else cells
         known = {str(name): np.asarray(table[name]) for name in table}
@@ -124,7 +130,14 @@ def located(
         ndim = len(shape)
     elif len(marks.positions) and not (ndim == 2 and not marks.positions[:, :-2].any()):
         ndim = marks.positions.shape[1]
-    image = ImageGeometry(points_name(cells), voxel_size_of([cells], voxel_size, ndim), shape)
+    record = _record_of(cells)
+    if is_path(cells) and "sha256" in record and record["sha256"] != digest(Path(cells)):
+        message = "%s was edited after it was written, and has %d cells where it had %s."
+        log.warning(message, cells, len(marks.positions), record.get("cells"))
+        record = record | {"edited": True}
+    image = ImageGeometry(
+        points_name(cells), voxel_size_of([cells], voxel_size, ndim), shape, record
+    )
     return replace(marks, positions=as_rank(marks.positions, ndim, image.name)), image
 
 
@@ -144,7 +157,7 @@ def read_cells(
 ) -> Cells:
     """A result as `detect` returned it, or any file of points with NaN for what it lacks."""
     marks, image = located(path, voxel_size, marker_origin, 3)
-    record, missing = _record_of(path), np.full(len(marks.positions), np.nan)
+    record, missing = image.record, np.full(len(marks.positions), np.nan)
     others = marks.others
     names = [name for name in MEASURES if others and name in map(str.lower, others.names)]
     columns = others.read(*names) if others and names else {}
@@ -198,7 +211,31 @@ def _recorded(sides: Sequence[PointsLike]) -> Iterator[_Recorded]:
 
 def open_recorded(image: ImageLike, cells: Cells, **options: object) -> Volume:
     """The image as it was read for these cells, but for the `options` that are not None."""
-    names = "axes", "channel", "background_channel", "time", "level"
+    names = "axes", "channel", "background_channel", "time", "level", "series"
     every = *((name, cells.record.get(name)) for name in names), *options.items()
     given: Json = {name: value for name, value in every if value is not None}
     return open_image(image, cells.voxel_size, colour=True, **given)
+
+
+def at_finest_level(cells: PointsLike) -> Cells | None:
+    """Cells of a coarser level of a pyramid, in the voxels that other programs count in."""
+    if not (record := _record_of(cells)).get("level"):
+        return None
+    finest = record.get("finest_shape")
+    if finest is None and not (record.get("input") and Path(record["input"]).exists()):
+        raise InputError(
+            f"{points_name(cells)} is of level {record['level']} of an image that has moved. "
+            "Put it back."
+        )
+    shape = finest or open_source(record["input"]).space_shape
+    found = cells if isinstance(cells, Cells) else read_cells(cells)
+    shape = tuple((1, *shape)[-len(record["shape"]) :])
+    zoom = np.divide(shape, record["shape"])
+    # A level's shape is rounded, and its factor is mostly whole.
+    zoom = np.where(
+        np.abs(np.rint(zoom) * record["shape"] - shape) < np.rint(zoom), np.rint(zoom), zoom
+    )
+    size = tuple(np.divide(found.voxel_size, zoom).tolist())
+    record = record | {"level": 0, "shape": shape, "voxel_size": size}
+    positions = np.minimum((found.positions + 0.5) * zoom - 0.5, np.subtract(shape, 1))
+    return replace(found, positions=positions, voxel_size=size, record=record, labels=None)

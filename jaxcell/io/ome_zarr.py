@@ -1,7 +1,7 @@
 """The sharded OME-Zarr 0.5 pyramids that jaxcell writes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +14,8 @@ import tensorstore
 from jaxcell._core import Box, InputError, Json, Shape, round_up
 from jaxcell.io.formats.zarr import COLOURS
 from jaxcell.io.images import Volume
-from jaxcell.io.outputs import write_json
-from jaxcell.io.places import Place
+from jaxcell.io.outputs import Output, write_json
+from jaxcell.io.places import Place, check_utf8
 
 CHUNK = {2: (512, 512), 3: (32, 128, 128)}
 SHARD = {2: (4096, 4096), 3: (64, 512, 512)}
@@ -159,3 +159,9 @@ def _writing(folder: Path) -> Iterator[None]:
     except ValueError as error:  # TensorStore's only exception
         cause = str(error).split(" [source locations")[0][-200:]
         raise InputError(f"Cannot write {folder}: {cause}. Mend that and run again.") from error
+
+
+def pyramid_output(path: Path, inputs: Collection[Path]) -> Output:
+    """An image may be someone's only copy, and is too large to be checked, so none is replaced."""
+    check_utf8(path)
+    return Output(path, "image", ZARR_SUFFIXES, inputs)

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -25,23 +25,26 @@ LEDGER = ".jaxcell-written"
 class Output:
     """A file or folder to write. It replaces only what jaxcell wrote and nobody has edited.
 
-    Making one checks it and creates nothing. Where the output has a record of its own,
-    `is_unedited` consults that; any other is noted in its folder's ledger.
+    `inputs` are resolved. Making one checks it and creates nothing. Where the output has a record
+    of its own, `is_unedited` consults that. Any other is noted in its folder's ledger.
     """
 
     path: Path
     kind: str
     suffixes: Sequence[str] = ()
-    inputs: Sequence[Path] = ()
+    inputs: Collection[Path] = ()
     is_unedited: Callable[[Path], bool] | None = None
 
     def __post_init__(self) -> None:
         path = self.path
-        for source in self.inputs:
-            if source.resolve().is_relative_to(path.resolve()):
-                raise InputError(
-                    f"Writing {path} would replace the input {source}. Choose another name."
-                )
+        place = path.resolve()
+        within = (
+            (each for each in self.inputs if each.is_relative_to(place)) if place.is_dir() else ()
+        )
+        for source in [place] if place in self.inputs else within:
+            raise InputError(
+                f"Writing {path} would replace the input {source}. Choose another name."
+            )
         with writing(path), tempfile.TemporaryDirectory(dir=folder_above(path)) as probe:
             (Path(probe) / path.name).touch()
         if self.suffixes and path.suffix.lower() not in self.suffixes:
@@ -53,8 +56,8 @@ class Output:
         is_ours = self.is_unedited or self._is_in_ledger
         if self.path.exists() and not (_holds_nothing(self.path) or is_ours(self.path)):
             raise InputError(
-                f"{self.path} exists, and is not an unedited {self.kind} of jaxcell's. It may "
-                "hold something else, or corrections. Choose another name, or move it away."
+                f"{self.path} exists. jaxcell did not write it as a {self.kind}, or it was edited "
+                "since. Choose another name, or move it away."
             )
 
     @property

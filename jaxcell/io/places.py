@@ -1,5 +1,7 @@
 """Where an image lies: on disk, on a web server or in a bucket."""
 
+import glob
+import hashlib
 import json
 import os
 import re
@@ -15,6 +17,7 @@ from jaxcell._core import InputError, Json, PathLike
 
 # TensorStore would otherwise try a dead server for a quarter of an hour.
 RETRIES = {"max_retries": 4, "initial_delay": "0.25s"}
+SECONDS_TO_ANSWER = 120
 
 
 def is_path(value: object) -> TypeGuard[PathLike]:
@@ -51,6 +54,12 @@ def anchored(image: Any) -> Any:
     return (local_paths(image) or [image])[0]
 
 
+def check_utf8(path: Path) -> None:
+    """TensorStore, and so Zarr and Orbax, take no other names."""
+    if re.search("[\ud800-\udfff]", name := str(path.resolve())):
+        raise InputError(f"The path {os.fsencode(name)!r} is not UTF-8 text. Choose another name.")
+
+
 @cache
 def _context() -> tensorstore.Context:
     names = (f"{driver}_request_retries" for driver in ("http", "s3", "gcs"))
@@ -68,6 +77,7 @@ class Place:
     @classmethod
     def of(cls, address: PathLike) -> "Place":
         if not is_url(address):
+            check_utf8(Path(address))
             return cls({"driver": "file"}, PurePosixPath(Path(address).resolve().as_posix()))
         # Neuroglancer's links name the format first.
         url = urlsplit(re.sub(r"^(precomputed|zarr\d?|n5)://", "", str(address)))
@@ -87,7 +97,7 @@ class Place:
         return cls(stores[url.scheme], PurePosixPath(unquote(url.path)), name_of(root.geturl()))
 
     def __truediv__(self, name: str) -> "Place":
-        return replace(self, path=self.path / name)
+        return replace(self, path=self.path / name.lstrip("/"))
 
     def __str__(self) -> str:
         return f"{self.prefix}{self.path}"
@@ -100,11 +110,14 @@ class Place:
         path = str(self.path).rstrip("/") + "/"
         return self.store | {"path": path.lstrip("/") if "bucket" in self.store else path}
 
-    def json(self) -> Json:
-        """The content of this file, or nothing if there is none."""
+    def content(self) -> bytes:
+        """Of this file, or nothing if there is none."""
         folder = tensorstore.KvStore.open(self.parent._folder(), context=_context()).result()
+        return folder.read(self.path.name).result(SECONDS_TO_ANSWER).value
+
+    def json(self) -> Json:
         try:
-            return json.loads(folder.read(self.path.name).result().value or "{}")
+            return json.loads(self.content() or "{}")
         except ValueError as error:
             # A bucket that may not be listed gives this answer for a missing file.
             if str(error).startswith("PERMISSION_DENIED"):
@@ -113,10 +126,25 @@ class Place:
 
     def array(self, spec: Json, **options: Any) -> tensorstore.TensorStore:
         spec = spec | {"kvstore": self._folder()}
-        return tensorstore.open(spec, context=_context(), **options).result()
+        return tensorstore.open(spec, context=_context(), **options).result(SECONDS_TO_ANSWER)
 
 
 def relative_path(path: Path, folder: Path) -> str:
     """Absolute where there is no other way, as between two drives of Windows."""
     path, folder = path.resolve(), folder.resolve()
     return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
+
+
+def fingerprint_of(image: object) -> str | None:
+    """Of the sizes and dates of a local image's files. Any edit changes it, and so may a copy."""
+    if not (paths := local_paths(image)):
+        return None
+    # A file's voxels may lie in others beside it, as those of a header or of an OME set do.
+    stem = paths[0].name.partition(".")[0]
+    namesakes = paths[0].parent.glob(glob.escape(stem) + ".*")
+    roots = {paths[0], *(p for p in namesakes if p.suffix in (".h5", ".n5", ".raw", ".gz"))}
+    if ".ome.tif" in paths[0].name.lower():
+        roots |= set(paths[0].parent.glob("*.ome.tif*"))
+    files = (file for root in roots for file in (root.rglob("*") if root.is_dir() else [root]))
+    states = sorted((s.st_size, s.st_mtime_ns) for s in (f.stat() for f in files if f.is_file()))
+    return hashlib.sha256(repr(states).encode()).hexdigest()[:16]

@@ -1,8 +1,8 @@
 """Several files that make one result, with a JSON record of what was written."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -34,7 +34,7 @@ class ResultFiles:
 
     record: Path
     kind: str
-    inputs: list[Path] = field(default_factory=list)
+    inputs: Collection[Path] = ()
     owns_folder: bool = False
 
     @classmethod
@@ -42,6 +42,7 @@ class ResultFiles:
         return cls(Path(folder, f"{kind}.json"), kind, inputs, owns_folder=True)
 
     def __post_init__(self) -> None:
+        self.inputs = set(self.inputs)
         earlier = read_result(self.record, self.kind)
         Output(self.record, f"record of {self.kind}", (), self.inputs, lambda _: bool(earlier))
         self.earlier: dict[str, str] = (earlier or {}).get("files", {})

@@ -1,7 +1,9 @@
 """A small table of text and numbers, whose rows and columns have names."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from jaxcell.io.tables import (
     Table,
     TableSource,
     any_column,
+    composed,
     find_column,
     find_table,
     is_missing,
@@ -19,7 +22,9 @@ from jaxcell.io.tables import (
 
 MAX_SIDE = 10_000
 SUBJECTS = ("animal", "mouse", "rat", "fish", "subject", "sample", "brain")
-ANIMAL_COLUMNS = (*(s + end for s in SUBJECTS for end in ("_id", "id", "")), "id", "name")
+IDENTIFIER = re.compile(
+    rf"({'|'.join(SUBJECTS)})[\W_]*(id|no|nr|num|number|name|code)?\W*|id|name", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,9 @@ class Sheet:
     lines: np.ndarray
 
     @classmethod
-    def read(cls, path: TableSource, is_header: Callable[[list[str]], bool]) -> "Sheet | None":
+    def read(
+        cls, path: TableSource, is_header: Callable[[list[str]], bool], totals: bool = False
+    ) -> "Sheet | None":
         def is_wide(header: list[str]) -> bool:
             return len(header) > 1 and is_header(header)
 
@@ -40,7 +47,7 @@ class Sheet:
         if table is None:
             return None
         width, lines, rows = len(table.header), [], []
-        for line, cells in table.records():
+        for line, cells in table.records(totals=totals):
             lines.append(line)
             rows.append([cell.strip() for cell in cells[:width]])
             if len(rows) > MAX_SIDE or width > MAX_SIDE:
@@ -52,8 +59,12 @@ class Sheet:
         return cls(table, list(map(table.name, table.header)), texts, numbers)
 
     @classmethod
-    def with_column(cls, path: TableSource, name: str, cure: str = "") -> "Sheet":
-        sheet = cls.read(path, lambda header: name.lower() in map(str.lower, header))
+    def with_column(
+        cls, path: TableSource, name: str, cure: str = "", totals: bool = False
+    ) -> "Sheet":
+        sheet = cls.read(
+            path, lambda header: composed(name).lower() in map(str.lower, header), totals
+        )
         if sheet is None:
             widest = cls.read(path, lambda header: not any(map(is_number, header[1:])))
             try:
@@ -75,7 +86,7 @@ class Sheet:
         return Sheet(self.table, self.words(names), self.cells.T[columns], self.lines.T[columns])
 
     def has(self, name: str) -> bool:
-        return name.lower() in map(str.lower, self.header)
+        return composed(name).lower() in map(str.lower, self.header)
 
     def column(self, name: str) -> int:
         return find_column(self.header, name, self.path)
@@ -90,6 +101,9 @@ class Sheet:
 
     def numbers(self, columns: list[int]) -> np.ndarray:
         texts = self.cells[:, columns]
+        for own in texts.T:
+            if all(cell.endswith("%") or is_missing(cell) for cell in own):
+                own[:] = [cell.rstrip("% \N{NO-BREAK SPACE}") for cell in own]
         values = self.table.parse(texts.ravel().tolist()).reshape(texts.shape)
         for row, i in np.argwhere(~np.isfinite(values)):
             if not is_missing(texts[row, i]):
@@ -104,13 +118,17 @@ class Sheet:
         """One of a usual name, or else the first of text in which no two rows are alike."""
         free = [i for i in range(len(self.header)) if i not in taken]
         whole = [i for i in free if not self.is_numeric(i) or all(map(str.isdigit, self.words(i)))]
-        named = any_column([self.header[i] for i in whole], ANIMAL_COLUMNS)
+        named = [i for i in whole if IDENTIFIER.fullmatch(self.header[i])]
+        named.sort(key=lambda i: _rank(self.header[i].lower()))
         distinct = (i for i in whole if len(set(self.cells[:, i])) == len(self.cells))
-        return (
-            next((i for i in distinct if not self.is_numeric(i)), None)
-            if named is None
-            else whole[named]
-        )
+        return next(chain(named, (i for i in distinct if not self.is_numeric(i))), None)
+
+
+def _rank(name: str) -> int:
+    """An animal may have several samples, so its own column comes first."""
+    return next(
+        (i for i, subject in enumerate(SUBJECTS) if name.startswith(subject)), len(SUBJECTS)
+    )
 
 
 def is_counts(header: list[str]) -> bool:

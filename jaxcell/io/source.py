@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxcell._core import Box, InputError, Lengths, Shape
+from jaxcell._core import Box, InputError, Lengths, Shape, listed
 from jaxcell._core.progress import counted
 
 Level = TypeVar("Level")
@@ -22,6 +22,7 @@ MICROMETRES = {
     **dict.fromkeys(["mm", "millimeter"], 1e3),
     **dict.fromkeys(["cm", "centimeter"], 1e4),
     **dict.fromkeys(["m", "meter"], 1e6),
+    **dict.fromkeys(["å", "angstrom"], 1e-4),
 }
 
 
@@ -37,7 +38,8 @@ class Source:
     its size. A `sequential` file is decoded from its start. `origin` is the physical position of
     the first voxel's centre, in voxels. `levels` counts the resolutions that the file holds.
     `unitless` is the spacing of a file that names no unit. `corner` is where on the stage
-    the image starts, in µm.
+    the image starts, in µm. `imagej` has the length of a pixel in the unit that ImageJ shows, and
+    the pixel at which it counts 0. `indices` are the values behind a palette's colours.
     """
 
     shape: Shape
@@ -52,12 +54,18 @@ class Source:
     levels: int = 1
     corner: dict[str, float] = field(default_factory=dict)
     unitless: dict[str, float] = field(default_factory=dict)
+    imagej: dict[str, tuple[float, float]] = field(default_factory=dict)
+    indices: "Source | None" = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """By the letter of each axis."""
+        return dict(zip(self.axes or "zyx"[-len(self.shape) :], self.shape, strict=False))
 
     @property
     def space_shape(self) -> Shape:
         """Along z, y and x, without a z of one plane."""
-        sizes = dict(zip(self.axes or "zyx"[-len(self.shape) :], self.shape, strict=False))
-        return tuple(sizes[axis] for axis in ("zyx" if sizes.get("z", 1) > 1 else "yx"))
+        return tuple(self.sizes[axis] for axis in ("zyx" if self.sizes.get("z", 1) > 1 else "yx"))
 
     @property
     def voxel_size(self) -> Lengths | None:
@@ -115,6 +123,15 @@ def choose_level(levels: Sequence[Level], level: int, name: object) -> Level:
             f"Choose one with `level`, from 0 to {len(levels) - 1}."
         )
     return levels[level]
+
+
+def choose_series(names: Sequence[str], series: int | None, name: object) -> int:
+    """Of a file's images, which are not to be dropped in silence."""
+    if (series is None and len(names) > 1) or not 0 <= (series or 0) < len(names):
+        each = [f"{i} ({title})" if title else i for i, title in enumerate(names)]
+        holds = f"{name} holds {counted(len(names), 'image')}"
+        raise InputError(f"{holds}. Choose one with `series`: {listed(each, 12)}.")
+    return series or 0
 
 
 def truncated(path: object) -> InputError:

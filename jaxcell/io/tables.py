@@ -31,7 +31,8 @@ MISSING = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "-")
 FORMULA_SIGNS = tuple("=+-@")
 MAX_LINES_ABOVE_HEADER = 100
 MAX_HEADER_CHARACTERS = 1 << 20
-MAX_TABLE_BYTES = 4 << 30
+MAX_TABLE_BYTES, MAX_WORKBOOK_BYTES = 4 << 30, 200 << 20
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".ods")
 # From this size on, Arrow's parser is worth its import.
 LARGE_TABLE_BYTES = 1 << 20
 
@@ -193,18 +194,18 @@ def is_missing(text: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class FrameSource:
-    """A data frame that is read as its CSV file would be."""
+class Lines:
+    """A data frame or a sheet of a workbook, as the lines that its CSV file would have."""
 
-    frame: DataFrame
-    name = "The data frame"
-    parent = Path()
+    lines: list[str]
+    name: str
+    parent: Path = Path()
 
     def __str__(self) -> str:
-        return self.name
+        return str(self.parent / self.name)
 
 
-TableSource = Path | FrameSource
+TableSource = Path | Lines
 
 
 def is_data_frame(given: object) -> TypeGuard[DataFrame]:
@@ -212,13 +213,54 @@ def is_data_frame(given: object) -> TypeGuard[DataFrame]:
 
 
 def table_source(given: TableLike) -> TableSource:
-    return Path(given) if isinstance(given, str | os.PathLike) else FrameSource(given)
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    has_names = given.index.name is not None or given.index.dtype.kind not in "iu"
+    return Lines(given.to_csv(index=has_names).splitlines(), "The data frame")
+
+
+def _sheets(path: Path) -> list[Lines]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    def text(cell: object) -> object:
+        is_whole = isinstance(cell, float) and cell.is_integer()
+        return " ".join((f"{cell:.0f}" if is_whole else str(cell)).splitlines())
+
+    if path.stat().st_size > MAX_WORKBOOK_BYTES:
+        raise InputError(f"{path} is past {MAX_WORKBOOK_BYTES >> 20} MB. Save it as 'CSV UTF-8'.")
+    sheets = []
+    try:
+        book = CalamineWorkbook.from_path(path)
+        for name in book.sheet_names:
+            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            csv.writer(lines := io.StringIO()).writerows(map(text, row) for row in rows)
+            sheets.append(
+                Lines(lines.getvalue().splitlines(), f"{path.name} [{name}]", path.parent)
+            )
+    except CalamineError as error:
+        raise InputError(f"{path} cannot be read as a workbook: {error}.") from error
+    return sheets
+
+
+def _is_workbook(path: TableSource) -> TypeGuard[Path]:
+    return isinstance(path, Path) and path.suffix.lower() in WORKBOOK_SUFFIXES and path.is_file()
 
 
 def read_lines(path: TableSource) -> Iterator[str]:
-    if isinstance(path, FrameSource):
-        has_names = path.frame.index.name is not None or path.frame.index.dtype.kind not in "iu"
-        yield from path.frame.to_csv(index=has_names).splitlines()
+    """In Unicode's composed form, so that a name is the same from a Mac as from a PC."""
+    return (line if line.isascii() else composed(line) for line in _lines(path))
+
+
+def composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _lines(path: TableSource) -> Iterator[str]:
+    if isinstance(path, Lines):
+        yield from path.lines
+        return
+    if _is_workbook(path):
+        yield from (line for sheet in _sheets(path) for line in sheet.lines)
         return
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
@@ -243,6 +285,13 @@ def find_table(
 
     A `numeric` one is told from a title by the numbers under it; any other by being the widest.
     """
+    if _is_workbook(path):
+        each = (find_table(sheet, is_header, numeric, ",") for sheet in _sheets(path))
+        if len(found := list(filter(None, each))) > 1:
+            raise InputError(
+                f"{found[0].path} and {found[1].path} could both be meant. Save one apart."
+            )
+        return next(iter(found), None)
     tables: list[Table] = []
     for number, line in enumerate(islice(read_lines(path), MAX_LINES_ABOVE_HEADER), 1):
         line = re.sub(r"^#+ *", "", line[:MAX_HEADER_CHARACTERS])
@@ -272,7 +321,10 @@ def _is_title(table: Table) -> bool:
 def find_column(header: Sequence[str], name: str, source: object, kind: str = "column") -> int:
     """By its exact name, or else in any case."""
     for same in str, str.lower:
-        if len(found := [i for i, cell in enumerate(header) if same(cell) == same(name)]) == 1:
+        if (
+            len(found := [i for i, cell in enumerate(header) if same(cell) == same(composed(name))])
+            == 1
+        ):
             return found[0]
     nearest = difflib.get_close_matches(name, header, n=1, cutoff=0.5)
     cure = f"Did you mean {nearest[0]}?" if nearest else f"It has {listed(header, 12) or 'none'}."

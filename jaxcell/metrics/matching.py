@@ -12,6 +12,8 @@ from jaxcell._core import InputError
 from jaxcell.metrics.scores import Scores
 
 MAX_CANDIDATE_PAIRS = 200_000_000
+# With more for each point, SciPy's matching can stall for minutes, and its maximum flow does not.
+MAX_PLAIN_NEIGHBOURS = 1.5
 # The assignment solver is quadratic in its input, so it gets a few hundred points at a time.
 POINTS_PER_SOLVE = 500
 
@@ -40,7 +42,21 @@ def candidate_pairs(found: Found, truth: Truth, max_distance: float) -> sparse.c
 
 def most_pairs(graph: sparse.csr_array) -> np.ndarray:
     """For each row its partner in a largest matching, or -1."""
-    return csgraph.maximum_bipartite_matching(graph, perm_type="column")
+    (rows, columns), graph = graph.shape, graph.tocsr()
+    if graph.nnz <= MAX_PLAIN_NEIGHBOURS * min(rows, columns):
+        return csgraph.maximum_bipartite_matching(graph, perm_type="column")
+    edges, source, sink = graph.tocoo(), rows + columns, rows + columns + 1
+    arcs = [
+        (edges.row, rows + edges.col),
+        (source, np.arange(rows)),
+        (rows + np.arange(columns), sink),
+    ]
+    ends = np.concatenate([np.broadcast_arrays(*arc) for arc in arcs], axis=1, dtype=np.int32)
+    network = sparse.csr_array((np.ones(ends.shape[1], np.int32), tuple(ends)), (sink + 1,) * 2)
+    flow = csgraph.maximum_flow(network, source, sink).flow[:rows, rows:source].tocoo()
+    partner = np.full(rows, -1)
+    partner[flow.row[flow.data > 0]] = flow.col[flow.data > 0]
+    return partner
 
 
 class Comparison(NamedTuple):

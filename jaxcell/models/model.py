@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import jax
@@ -48,6 +49,10 @@ class Model:
             facts = *facts, card.normalisation.offset
         masking = self.mask_variables if card.components else None
         return _digest(np.array([*facts, card.dark], "<f8"), self.variables, masking)
+
+    @cached_property
+    def weights_digest(self) -> str:
+        return _digest(self.variables)[:16]
 
     @property
     def mask_digest(self) -> str | None:

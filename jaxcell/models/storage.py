@@ -6,11 +6,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from jaxcell._core import InputError, Json, PathLike
 from jaxcell._core.settings import from_mapping
 from jaxcell.io import Output, read_versioned, write_json
+from jaxcell.io.places import check_utf8
 from jaxcell.models.card import Card
 from jaxcell.models.model import Model
 from jaxcell.models.weights import load_weights, save_weights
@@ -33,6 +33,7 @@ def model_output(path: PathLike) -> Output:
             return False
         return card.pop("sha256", None) in (None, _seal(card))
 
+    check_utf8(Path(path))
     return Output(Path(path), "model", is_unedited=is_unedited)
 
 
@@ -89,4 +90,4 @@ def load_model(path: PathLike, module: Module | None = None) -> Model:
 
 def _load_variables(path: Path, network: Network, inputs: int) -> Variables:
     shapes = jax.eval_shape(lambda: init_variables(network, 0, inputs))
-    return load_weights(path, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
+    return load_weights(path, shapes)

@@ -50,8 +50,9 @@ def thicken(viewer: Any, diameter: float) -> None:
 
 def image_layers(source: str, voxel_size: Any = None, record: Any = None) -> list[LayerData]:
     """One in colour, or one for each channel in the file's order. Those of a run are shown."""
-    record, count = record or {}, jaxcell.info(source)["channels"]
-    options = {name: record.get(name) for name in ("axes", "time")}
+    record = record or {}
+    count = jaxcell.info(source, series=record.get("series"))["channels"]
+    options = {name: record.get(name) for name in ("axes", "time", "series")}
     opened = partial(image_layer, source, voxel_size, record.get("level") or 0, **options)
     searched = np.ravel([] if record.get("channel") is None else record["channel"]).tolist()
     used = [*searched, record.get("background_channel")]
@@ -100,7 +101,7 @@ class Colours:
 
 def image_layer(source: str, voxel_size: Any = None, level: int = 0, **options: Any) -> LayerData:
     """Only what is in view is read, from the level of a pyramid that suits the zoom."""
-    levels = range(level, int(jaxcell.info(source)["levels"]))
+    levels = range(level, int(jaxcell.info(source, series=options.get("series"))["levels"]))
     volumes: list[Any] = [
         jaxcell.open_image(source, voxel_size, level=i, colour=True, **options) for i in levels
     ]

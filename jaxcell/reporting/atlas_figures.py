@@ -17,7 +17,7 @@ VIEWS = (("Coronal", 0, 1, 2, "RL"), ("Horizontal", 1, 2, 0, "AP"), ("Sagittal",
 CUTS = (0.25, 0.42, 0.6, 0.78)
 PIXELS_ALONG_LONGEST = 700
 BORDER_COLOURS = np.array([[1.0, 0.55, 0.0], [0.1, 0.8, 1.0]])
-MAX_SLABS_NAMED = 8
+MAX_SLABS_NAMED, MAX_SLABS_DRAWN = 8, 200
 
 
 @for_paper
@@ -73,7 +73,7 @@ def profile_picture(
 ) -> Figure:
     figure = Figure((3.4, 4))
     axes = figure.subplots()
-    for slab in slabs:
+    for slab in slabs[:: -(-len(slabs) // MAX_SLABS_DRAWN)]:
         own = profile.where(profile["slab"] == slab)
         (line,) = axes.plot(own[column], own["depth_um"], linewidth=1, label=slab)
         for depth in borders["depth_um"][borders["slab"] == slab]:

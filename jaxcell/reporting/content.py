@@ -11,6 +11,7 @@ from jaxcell._core import ImageLike, Json, Lengths, LengthsLike
 from jaxcell._core.cells import NEAR_MISS
 from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.density import bin_cells
+from jaxcell.atlas.searched import Searched, searched_share
 from jaxcell.evaluation.scoring import Scoring, pairs_of
 from jaxcell.io import is_path
 from jaxcell.io.folders import images_in, is_folder
@@ -62,13 +63,15 @@ def page_about(
     network, is_known = _network(model, record, shown[0].cells.voxel_size, notes)
     seen = sum(each.search_again(network) for each in pictured) if is_known else None
     total = sum(len(each.cells) for each in ranked)
-    room = sum(each.extent.prod() for each in ranked) / 1000 ** len(shown[0].extent)
+    room = sum(each.extent.prod() * searched_share(each.geometry) for each in ranked) / 1000 ** len(
+        shown[0].extent
+    )
     unit = "mm³" if len(shown[0].extent) == 3 else "mm²"
     share = 1 / max(sum(len(each.fields) for each in pictured), 1)
     curve = network and network.attachments.get("loss.png")
     return render(
         title=Path(cells).absolute().name if is_path(cells) else "Cells",
-        facts={"cells": total, f"per {unit} of image": total / room if room else None}
+        facts={"cells": total, f"per {unit} searched": total / room if room else None}
         | ({"F1": errors["f1"]} if errors else {}),
         notes=notes,
         data={
@@ -211,7 +214,14 @@ def _density_map(shown: Shown) -> str:
     side = max(max(extent[-2:]) / MAP_BINS, np.sqrt(8 * np.prod(extent[-2:]) / len(cells)))
     positions = (cells.positions + 0.5) * cells.voxel_size
     bins = (*extent[:-2], *(length / np.ceil(length / side) for length in extent[-2:]))
-    return data_uri(encoded(map_picture(bin_cells(positions, extent, bins, "density"), None)))
+    return data_uri(
+        encoded(
+            map_picture(
+                bin_cells(positions, extent, bins, "density", searched=Searched.of(shown.geometry)),
+                None,
+            )
+        )
+    )
 
 
 def _counts_table(sheet: Sheet) -> Json:
@@ -237,7 +247,7 @@ def _settings(record: Mapping[str, Any], above: str = "") -> Iterator[tuple[str,
             yield from _settings({f"filter {i}": step for i, step in enumerate(value, 1)})
         elif isinstance(value, str) and name in ("input", "mask", "path", "labels"):
             yield above + name, PureWindowsPath(value).name
-        elif value not in (None, "", [], ()) and name != "sha256":
+        elif value not in (None, "", [], ()) and name not in ("sha256", "searched", "landmarks"):
             parts = value if isinstance(value, list | tuple) else [value]
             yield (
                 above + name,

@@ -64,6 +64,13 @@ class Shown:
         shape = self.cells.record.get("shape") or reach_of(self.cells.positions)
         return np.multiply(shape, self.cells.voxel_size)
 
+    @property
+    def geometry(self) -> ImageGeometry:
+        record = self.cells.record
+        return ImageGeometry(
+            self.name, self.cells.voxel_size, tuple(record.get("shape") or ()), record
+        )
+
     def open(self, **options: Any) -> None:
         """Sets `volume`, which is None where no image is known."""
         record = self.cells.record

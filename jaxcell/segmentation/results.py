@@ -34,7 +34,7 @@ class Segmentation(Detection):
 
     def __post_init__(self) -> None:
         job, images = self.job, self.job.images
-        maps = [output.path for output in job.maps.values()]
+        maps = [output.path.resolve() for output in job.maps.values()]
         self.label_images = {
             name: Output(path, "label image", LABEL_SUFFIXES, job.inputs(name) + maps)
             for name, path in images.outputs(self.labels, "_labels.tif").items()
@@ -116,7 +116,12 @@ class Segmentation(Detection):
         """QuPath counts in pixels of a pyramid's finest level."""
         zoom = np.ones(2)
         if self.job.images.how.level:
-            zoom = np.divide(open_source(self.job.images.sources[name]).space_shape, labels.shape)
+            zoom = np.divide(
+                open_source(
+                    self.job.images.sources[name], 0, self.job.images.how.series
+                ).space_shape,
+                labels.shape,
+            )
         shown = {key: cells.columns[key] for key in ("id", "score", "area_um2", "perimeter_um")}
         for ids, rings in self.outlinings[name].polygons(labels, cells):
             values = np.column_stack([column[ids - 1] for column in shown.values()]).round(3)

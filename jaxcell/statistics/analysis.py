@@ -20,8 +20,15 @@ from jaxcell.statistics.comparisons import (
     compare_two,
     false_discovery,
 )
-from jaxcell.statistics.correlations import METHODS, MIN_CORRELATED, correlate, correlation_matrix
-from jaxcell.statistics.networks import Network
+from jaxcell.statistics.correlations import (
+    METHODS,
+    MIN_CORRELATED,
+    correlate,
+    correlation_matrix,
+    standardised,
+)
+from jaxcell.statistics.count_model import Group
+from jaxcell.statistics.networks import Network, shuffled_networks
 from jaxcell.statistics.pls import MIN_BOOTSTRAPPED, partial_least_squares
 
 RESAMPLES = (20, 1_000_000)
@@ -109,7 +116,10 @@ class Analyses:
         return table
 
     def _compare(self) -> None:
-        groups = {n: g.values for n, g in self._large(MIN_COMPARED, "comparisons").items()}
+        groups = {
+            name: Group(own.values, own.sizes)
+            for name, own in self._large(MIN_COMPARED, "comparisons").items()
+        }
         pairs, test = list(combinations(groups, 2)), self.settings.test
         if self.control:
             pairs = [
@@ -124,7 +134,8 @@ class Analyses:
             for a, b in pairs
         ]
         table = self._tested("comparisons", parts)
-        self.plots["comparisons"] = "comparisons", groups, self.regions, table
+        values = {name: group.values for name, group in groups.items()}
+        self.plots["comparisons"] = "comparisons", values, self.regions, table
         if len(groups) > 2:
             self._tested(
                 "anova", [{"region": self.regions} | compare_all([*groups.values()], test)]
@@ -187,11 +198,13 @@ class Analyses:
             measures |= {"hub": network.hubs}
             nodes.append({"group": name, "region": self.regions} | measures)
             sizes = {"group": name, "animals": len(groups[name].names), "nodes": len(r)}
+            edges, rng = network.degree.sum() // 2, np.random.default_rng(settings.seed)
+            scaled = standardised(groups[name].values, settings.correlation)
             rows.append(
                 sizes
-                | {"edges": network.degree.sum() // 2, **network.densities()}
+                | {"edges": edges, **network.densities()}
                 | {"hubs": network.hubs.sum()}
-                | network.small_world(np.random.default_rng(settings.seed))
+                | network.small_world(shuffled_networks(scaled, edges, rng))
             )
             matrix = dict(zip(self.animals.regions, r, strict=True))
             corner = "" if "region" in matrix else "region"

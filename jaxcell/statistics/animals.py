@@ -2,44 +2,51 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from jaxcell._core import InputError, listed, log
+from jaxcell.atlas.ontology import region_words
+from jaxcell.io.folders import as_on_disk
 from jaxcell.io.groups import check_spellings
-from jaxcell.io.results import read_result
-from jaxcell.io.sheets import Sheet, is_counts, read_counts
-from jaxcell.io.tables import SUMMARY, TableSource, any_column, find_column, is_number
+from jaxcell.io.sheets import Sheet, is_counts
+from jaxcell.io.tables import TableSource, find_column, is_number
+from jaxcell.statistics.count_model import guessed_sizes
+from jaxcell.statistics.counted import Choice, gather
+from jaxcell.statistics.table_parts import STATISTIC, animal_rows, group_names, region_columns
 
 MAX_REGIONS = 5000
 MAX_GROUPS = 30
 POINTER_COLUMNS = ("counts", "count", "result", "results", "file", "path", "csv")
-DENSITIES = ("density_per_mm3", "density_per_mm2")
 
 
 @dataclass(frozen=True)
 class Animals:
     """`values` has a row for each animal and a column for each region, with NaN where missing.
 
-    `factors` are the columns of text that were asked for, and `scores` the behavioural ones.
+    `values * sizes` are numbers of cells, where that is known. `factors` are the columns of text
+    that were asked for, and `scores` the behavioural ones.
     """
 
     names: np.ndarray
     regions: list[str]
     values: np.ndarray
+    sizes: np.ndarray
     factors: list[np.ndarray]
     scores: dict[str, np.ndarray]
     files: list[TableSource]
+    notes: list[str]
 
     def where(self, kept: np.ndarray) -> "Animals":
-        factors, scores = (
-            [f[kept] for f in self.factors],
-            {n: s[kept] for n, s in self.scores.items()},
-        )
-        return Animals(
-            self.names[kept], self.regions, self.values[kept], factors, scores, self.files
+        return replace(
+            self,
+            names=self.names[kept],
+            values=self.values[kept],
+            sizes=self.sizes[kept],
+            factors=[factor[kept] for factor in self.factors],
+            scores={name: score[kept] for name, score in self.scores.items()},
         )
 
 
@@ -49,13 +56,13 @@ def read_animals(
     factors: Sequence[str],
     behaviour: Sequence[str],
     ignore: Sequence[str],
-    value: str | None,
+    choice: Choice,
 ) -> Animals:
     """The `factors`, the group first, are columns of the table or of its sheet of `samples`."""
     cure = "" if samples else " If groups are in another file, give it with `samples`."
-    sheet = Sheet.with_column(samples or path, factors[0], cure)
+    sheet = Sheet.with_column(samples or path, factors[0], cure, totals=True)
     taken = [sheet.column(name) for name in factors]
-    sheet = sheet.rows([i for i, row in enumerate(sheet.cells) if _is_animal(row, taken)])
+    sheet = animal_rows(sheet, taken[0])
     pointers = None if samples else _pointers(sheet, ignore)
     named = sheet.animal_column([*taken, *([] if pointers is None else [pointers])])
     if named is None and samples:
@@ -69,36 +76,39 @@ def read_animals(
     scores = {name: holder(name).numbers([holder(name).column(name)])[:, 0] for name in behaviour}
     files = [path, *([samples] if samples else [])]
     if pointers is not None:
-        counts = [path.parent / cell.replace("\\", "/") for cell in sheet.words(pointers)]
-        regions, values = _gathered(counts, sheet, value)
+        counts = _pointed_at(sheet, pointers)
+        regions, values, sizes, notes = gather(counts, choice)
         files += counts
         unwanted = {find_column(regions, n, path, "region") for n in ignore if not sheet.has(n)}
         kept = [i for i in range(len(regions)) if i not in unwanted]
-        regions, values = [regions[i] for i in kept], values[:, kept]
-    elif value is not None:
-        raise InputError(f"`value` is a column of count results, and {path} points at none.")
+        regions, values, sizes = [regions[i] for i in kept], values[:, kept], sizes[:, kept]
+    elif choice.value is not None or choice.depth is not None:
+        raise InputError(f"`value` and `depth` choose from count results. {path} points at none.")
     else:
         asked = [n for n in (*factors, *behaviour, *ignore) if data.has(n) or not sheet.has(n)]
         unwanted = {*map(data.column, asked)}
         unwanted |= {named} if data is sheet and named is not None else set()
-        kept = [i for i, name in enumerate(data.header) if _is_region(name) and i not in unwanted]
-        kept = list(filter(data.is_numeric, kept))
+        if choice.only is None:
+            kept = region_columns(data, unwanted)
+        else:
+            kept = list(dict.fromkeys(map(data.column, region_words(choice.only, data.header))))
         regions, values = [data.header[i] for i in kept], data.numbers(kept)
+        sizes, notes = guessed_sizes(values), []
     if not 0 < len(regions) <= MAX_REGIONS:
         raise InputError(f"{path} has {len(regions)} regions of numbers, not 1 to {MAX_REGIONS}.")
     _refuse_repeats(regions, f"{path} has the region")
-    words = [np.array([" ".join(w.split()) for w in sheet.words(i)], object) for i in taken]
-    return Animals(np.array(names, object), regions, values, words, scores, files)
+    words = [group_names(sheet, column) for column in taken]
+    return Animals(np.array(names, object), regions, values, sizes, words, scores, files, notes)
 
 
-def _is_animal(row: np.ndarray, factors: list[int]) -> bool:
-    """A footnote has no group and fills one cell."""
-    return bool(row[factors[0]]) or sum(map(bool, row)) > 1
-
-
-def _is_region(name: str) -> bool:
-    """R and pandas save their row numbers without a name."""
-    return bool(name) and not name.startswith("Unnamed: ") and not SUMMARY.fullmatch(name)
+def _pointed_at(sheet: Sheet, column: int) -> list[Path]:
+    paths = [sheet.path.parent / cell.replace("\\", "/") for cell in sheet.words(column)]
+    paths = list(map(as_on_disk, paths))
+    _refuse_repeats((path.resolve() for path in paths), f"{sheet.path} names")
+    for path, line in zip(paths, sheet.lines[:, 0], strict=True):
+        if not path.is_file():
+            raise InputError(f"{sheet.path}, line {line}: there is no file {path}. Check the path.")
+    return paths
 
 
 def _refuse_repeats(names: Iterable[object], what: str) -> None:
@@ -112,42 +122,10 @@ def _pointers(sheet: Sheet, ignore: Sequence[str]) -> int | None:
     for i, name in enumerate(sheet.header):
         cells = [cell for cell in sheet.cells[:, i] if cell]
         if cells and all(cell.lower().endswith(".csv") for cell in cells) and name not in ignore:
-            first = sheet.path.parent / cells[0].replace("\\", "/")
+            first = as_on_disk(sheet.path.parent / cells[0].replace("\\", "/"))
             if Sheet.read(first, is_counts) if first.is_file() else name.lower() in POINTER_COLUMNS:
                 return i
     return None
-
-
-def _gathered(
-    paths: Sequence[Path], sheet: Sheet, value: str | None
-) -> tuple[list[str], np.ndarray]:
-    """A region that an animal's result lacks is missing there."""
-    _refuse_repeats((path.resolve() for path in paths), f"{sheet.path} names")
-    names: dict[str, str] = {}
-    each, first = [], None
-    for path, line in zip(paths, sheet.lines[:, 0], strict=True):
-        if not path.is_file():
-            raise InputError(f"{sheet.path}, line {line}: there is no file {path}. Check the path.")
-        counts = read_counts(path)
-        value = value or next(filter(counts.has, DENSITIES), DENSITIES[0])
-        ids = counts.words(any_column(counts.header, ["region_id"]) or 0)
-        words = counts.words(any_column(counts.header, ["acronym", "name", "region_id"]) or 0)
-        numbers = counts.numbers([counts.column(value)])[:, 0]
-        own = {n: x for n, x in zip(ids, numbers, strict=True) if n.isdigit() and int(n)}
-        size = any_column(counts.header, ["volume_mm3", "area_mm2"])
-        if size is not None and not value.lower().endswith("descendants"):
-            # A count of 0 in a region that was not imaged is no measurement.
-            imaged = dict(zip(ids, counts.numbers([size])[:, 0] > 0, strict=True))
-            own = {n: x for n, x in own.items() if imaged[n]}
-        names |= {n: word for n, word in zip(ids, words, strict=True) if n in own}
-        each.append(own)
-        record = read_result(path.with_suffix(".json"), "counts")
-        first = first or (record and (path, set(record["only"])))
-        if record and first and set(record["only"]) != first[1]:
-            raise InputError(f"{path} and {first[0]} were counted with different `only` lists.")
-    repeated = Counter(names.values())
-    regions = [word + (f" ({n})" if repeated[word] > 1 else "") for n, word in names.items()]
-    return regions, np.array([[own.get(n, np.nan) for n in names] for own in each], float)
 
 
 def _joined(path: TableSource, samples: Sheet, names: list[str]) -> Sheet:
@@ -164,7 +142,9 @@ def _joined(path: TableSource, samples: Sheet, names: list[str]) -> Sheet:
         if label is None:
             raise InputError(f"{path} needs a column with the regions' names.")
         strays = [i for i in others if i > columns[0] and table.is_numeric(i)]
-        listed = [table.header[i] for i in (*columns, *strays) if _is_region(table.header[i])]
+        strays = [i for i in region_columns(table, set()) if i in strays]
+        strays = [i for i in strays if not STATISTIC.fullmatch(table.header[i])]
+        listed = [table.header[i] for i in (*columns, *strays)]
         table = table.transposed(label, columns)
     else:
         table = Sheet.read(path, lambda header: not any(map(is_number, header[1:])))
@@ -174,7 +154,7 @@ def _joined(path: TableSource, samples: Sheet, names: list[str]) -> Sheet:
                 f"{path} names none of the animals in {samples.path}, such as {names[0]}."
             )
         column = shared.index(max(shared))
-        table = table.rows([i for i, row in enumerate(table.cells) if _is_animal(row, [column])])
+        table = animal_rows(table, column, known)
         listed = table.words(column)
         table.header[column] = ""
     _refuse_repeats(listed, f"{path} has the animal")
@@ -192,7 +172,8 @@ def checked_animals(
     animals: Animals, factors: list[str], path: TableSource
 ) -> tuple[Animals, list[str]]:
     """The animals that have a group, after saying what will be analysed."""
-    notes, placed = [], np.array([all(row) for row in zip(*animals.factors, strict=True)], bool)
+    notes = list(animals.notes)
+    placed = np.array([all(row) for row in zip(*animals.factors, strict=True)], bool)
     if not placed.all():
         left = listed(animals.names[~placed].tolist(), 20)
         notes.append(f"Left out, for want of a {' or '.join(factors)}: {left}")

@@ -8,8 +8,10 @@ from scipy import stats
 
 from jaxcell._core import ratio
 from jaxcell._core.findings import summarise
+from jaxcell.statistics import count_model
+from jaxcell.statistics.count_model import Group
 
-TESTS = ("welch", "rank")
+TESTS = ("counts", "welch", "rank")
 MIN_COMPARED = 2
 
 
@@ -20,9 +22,9 @@ def false_discovery(p: np.ndarray) -> np.ndarray:
     return q
 
 
-def compare_two(a: np.ndarray, b: np.ndarray, test: str) -> dict[str, np.ndarray]:
-    """`b` against `a`, by Welch's t or Mann and Whitney's U. The interval is Welch's, at 95%."""
-    (n_a, mean_a, sd_a), (n_b, mean_b, sd_b) = summarise(a), summarise(b)
+def compare_two(a: Group, b: Group, test: str) -> dict[str, np.ndarray]:
+    """`b` against `a`, by one of the `TESTS`. The interval is Welch's, at 95%."""
+    (n_a, mean_a, sd_a), (n_b, mean_b, sd_b) = summarise(a.values), summarise(b.values)
     difference, errors = mean_b - mean_a, (ratio(sd_a**2, n_a), ratio(sd_b**2, n_b))
     error = np.sqrt(sum(errors))
     df = ratio(error**4, ratio(errors[0] ** 2, n_a - 1) + ratio(errors[1] ** 2, n_b - 1))
@@ -31,15 +33,20 @@ def compare_two(a: np.ndarray, b: np.ndarray, test: str) -> dict[str, np.ndarray
     columns = {"n_a": n_a, "n_b": n_b, "mean_a": mean_a, "mean_b": mean_b}
     columns |= {"difference": difference, "ci_low": difference - half, "ci_high": difference + half}
     columns["hedges_g"] = ratio(difference, pooled) * (1 - 3 / (4 * (n_a + n_b) - 9))
+    if test == "counts":
+        return columns | count_model.of_two(a, b)
     if test == "rank":
-        u, p = _by_ranks(stats.mannwhitneyu, [b, a])
+        u, p = _by_ranks(stats.mannwhitneyu, [b.values, a.values])
         return columns | {"u": u, "p": p}
     t = ratio(difference, error)
     return columns | {"t": t, "df": df, "p": 2 * stats.t.sf(np.abs(t), df)}
 
 
-def compare_all(groups: Sequence[np.ndarray], test: str) -> dict[str, np.ndarray]:
-    """Welch's analysis of variance, or Kruskal and Wallis's H, of the groups with enough values."""
+def compare_all(compared: Sequence[Group], test: str) -> dict[str, np.ndarray]:
+    """Of the groups with enough values. SciPy's Welch test cannot leave a group out by region."""
+    if test == "counts":
+        return count_model.of_all(compared)
+    groups = [group.values for group in compared]
     n, mean, sd = map(np.array, zip(*map(summarise, groups), strict=True))
     used = n >= MIN_COMPARED
     k = used.sum(axis=0)

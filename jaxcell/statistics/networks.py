@@ -1,6 +1,6 @@
 """Regions as nodes, and their correlations as signed edges."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +11,8 @@ from scipy.sparse import csgraph
 from jaxcell._core import ratio
 
 HUB_PERCENTILE = 80
-RANDOM_GRAPHS = 100
+# Large graphs differ little by chance, so there are as many as hold this many pairs together.
+RANDOM_PAIRS, RANDOM_GRAPHS = 2e7, (3, 100)
 # In each random graph, paths and triangles are measured from this many nodes.
 SAMPLED_NODES = 150
 
@@ -37,7 +38,10 @@ class Network:
 
     @cached_property
     def betweenness(self) -> np.ndarray:
-        """Brandes' algorithm from all nodes at once, as a share of the pairs of other nodes."""
+        """Brandes' algorithm from all nodes at once, as a share of the pairs of other nodes.
+
+        NetworkX takes a hundred times as long, at 700 regions.
+        """
         n, links = len(self.edges), self.edges.astype(float)
         paths, distance = np.eye(n), np.zeros((n, n), np.int32)
         for level, front in enumerate(_fronts(links, paths.copy()), 1):
@@ -54,22 +58,36 @@ class Network:
         high = [x > np.percentile(x, HUB_PERCENTILE) for x in (self.degree, self.betweenness)]
         return high[0] & high[1]
 
-    def small_world(self, rng: np.random.Generator) -> dict[str, float]:
-        """σ = (C / Cᵣ) / (L / Lᵣ) of the largest part, against random graphs of its size."""
+    def small_world(self, chance: Iterable[np.ndarray]) -> dict[str, float]:
+        """σ = (C / Cᵣ) / (L / Lᵣ) of the largest part, against the edges that `chance` gives."""
         core = _largest_part(self.edges)
-        n, (rows, columns) = len(core), np.triu_indices(len(core), 1)
         own, random = np.full(2, np.nan), np.full(2, np.nan)
-        if n > 3:
-            own, each = _clustering_and_path(core, n), []
-            for _ in range(RANDOM_GRAPHS):
-                chosen = rng.choice(len(rows), core.sum() // 2, replace=False)
-                graph = np.zeros((n, n), bool)
-                graph[rows[chosen], columns[chosen]] = graph[columns[chosen], rows[chosen]] = True
-                each.append(_clustering_and_path(_largest_part(graph), SAMPLED_NODES))
+        if len(core) > 3:
+            own = _clustering_and_path(core, len(core))
+            each = [_clustering_and_path(_largest_part(edges), SAMPLED_NODES) for edges in chance]
             random = np.mean(each, axis=0)
         names = "clustering", "path_length", "random_clustering", "random_path_length", "sigma"
         values = *own, *random, ratio(*ratio(own, random))
-        return {"largest_part": n} | dict(zip(names, map(float, values), strict=True))
+        return {"largest_part": len(core)} | dict(zip(names, map(float, values), strict=True))
+
+
+def shuffled_networks(
+    standardised: np.ndarray, edges: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """The strongest correlations, after each region's values are shuffled among the animals.
+
+    Correlations of a few animals form triangles by themselves. Against edges drawn one by one,
+    noise would be a small world.
+    """
+    count, values = standardised.shape[1], np.nan_to_num(standardised).astype(np.float32)
+    upper = np.flatnonzero(~np.tri(count, dtype=bool))
+    for _ in range(int(np.clip(RANDOM_PAIRS / count**2, *RANDOM_GRAPHS))):
+        # The noise breaks ties.
+        shuffled = rng.permuted(values, axis=0) + 1e-5 * rng.random(values.shape, np.float32)
+        strength = np.abs(shuffled.T @ shuffled).take(upper)
+        graph = np.zeros((count, count), bool)
+        graph.flat[upper[np.argpartition(strength, -edges)[-edges:]]] = True
+        yield graph | graph.T
 
 
 def _fronts(links: np.ndarray, front: np.ndarray) -> Iterator[np.ndarray]:

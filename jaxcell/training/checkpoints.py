@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxcell._core import InputError
 from jaxcell.blockwise import RunRecord
@@ -63,9 +62,8 @@ class Checkpoints:
         content = read_versioned(path / POSITION, FORMAT, VERSION)
         if content is None:
             raise InputError(f"{path / POSITION} is missing or damaged. {cure}.")
-        empty = [np.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
         return Position(**content), jax.tree.unflatten(
-            tree, load_weights(path / ARRAYS, empty, cure)
+            tree, load_weights(path / ARRAYS, leaves, cure)
         )
 
     @property

@@ -12,12 +12,14 @@ import numpy as np
 from jaxcell._core import Box, ImageLike, InputError, PathLike, PointsLike, listed, times
 from jaxcell._core.geometry import outside
 from jaxcell._core.regions import Regions
+from jaxcell.blockwise.record import checksum_of
 from jaxcell.io import Reading, Volume, is_path, open_image
 from jaxcell.io.boxes import read_regions
 from jaxcell.io.cache import cached_together
 from jaxcell.io.folders import labelled_images_in, labels_beside, regions_beside
 from jaxcell.io.formats import open_source
 from jaxcell.io.images import common_rank
+from jaxcell.io.labels import open_labels
 from jaxcell.io.located import marks_of, points_name
 from jaxcell.io.points import as_rank
 from jaxcell.io.points.marks import Context
@@ -135,7 +137,9 @@ def _labels(
 def _open_labels(path: Path, volume: Volume, axes: str | None) -> Volume:
     space = "".join(axis for axis in (axes or "").lower() if axis in "zyx")
     fits = len(space) == len(open_source(path).shape)
-    labels = open_image(path, volume.voxel_size, space if fits else None)
+    labels = (
+        open_image(path, volume.voxel_size, space) if fits else open_labels(path, volume.voxel_size)
+    )
     if labels.shape != volume.shape:
         raise InputError(
             f"{path} is {times(labels.shape)} voxels and its image {times(volume.shape)}. "
@@ -156,3 +160,14 @@ def checksum(dataset: Sequence[Labelled]) -> str:
         for numbers in volume.shape, volume.known_voxel_size, points, boxes, voxels:
             digest.update(np.asarray(numbers, "<f8").tobytes())
     return digest.hexdigest()[:16]
+
+
+def voxels_checksum(dataset: Sequence[Labelled]) -> int:
+    """Of the voxels around up to some hundred points of each image, which training will read."""
+    sums = []
+    for _, volume, points, *_ in dataset:
+        for point in points[:: len(points) // 100 + 1]:
+            sums.append(
+                checksum_of(volume.read(Box.of(point, point).grown(8).clipped(volume.shape)))
+            )
+    return checksum_of(np.array(sums, "<u8"))

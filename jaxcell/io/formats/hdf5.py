@@ -6,28 +6,33 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from jaxcell._core import Box, InputError, import_extra
 from jaxcell._core.geometry import copy_overlap
-from jaxcell.io.source import Source, calibrated, choose_level, from_array, stacked
+from jaxcell.io.formats.bigdataviewer import choose_view, open_n5_views
+from jaxcell.io.source import Source, calibrated, choose_level, choose_series, from_array, stacked
 
 
-def open_hdf5(path: Path, level: int) -> Source:
+def open_hdf5(path: Path, level: int, series: int | None) -> Source:
     """BigDataViewer's pair of files opens by either name."""
     description = path.with_suffix(".xml") if path.suffix.lower() != ".xml" else path
     xml = ElementTree.parse(description).getroot() if description.exists() else None
     if xml is not None and path == description:
+        if folder := xml.findtext("SequenceDescription/ImageLoader/n5"):
+            return open_n5_views(path.parent / folder, xml, level, series)
         if (data := xml.findtext("SequenceDescription/ImageLoader/hdf5")) is None:
             raise InputError(f"{path} names no HDF5 file. Name the image's own file or folder.")
         path = path.parent / data
     import_extra("hdf5plugin", "formats")  # registers LZ4, which Imaris may use
     file = import_extra("h5py", "formats").File(path, "r", locking=False)
+    if _numbered(file, "t") and _numbered(file, "s"):
+        return _open_bigdataviewer(file, xml, level, series, path)
+    choose_series([""], series, path)
     if "DataSetInfo" in file:
         return _open_imaris(file, level, path)
-    if _numbered(file, "t") and _numbered(file, "s"):
-        return _open_bigdataviewer(file, xml, level, path)
     found: list[Any] = []
     file.visititems(lambda _, item: found.append(item) if getattr(item, "ndim", 0) > 1 else None)
     if len(found) != 1:
@@ -109,23 +114,21 @@ def _open_imaris(file: Any, level: int, path: Path) -> Source:
     return replace(source, levels=len(levels), corner=corner)
 
 
-def _open_bigdataviewer(file: Any, xml: Any, level: int, path: Path) -> Source:
-    """Each setup is a channel. Their registrations are not applied."""
-    moments, setups = _numbered(file, "t"), _numbered(file, "s")
+def _open_bigdataviewer(
+    file: Any, xml: Element | None, level: int, series: int | None, path: Path
+) -> Source:
+    moments, names = _numbered(file, "t"), {int(name[1:]): name for name in _numbered(file, "s")}
+    ids, spacing = choose_view(xml, list(names), series, path)
+    setups = [names[number] for number in ids]
     resolutions = file[setups[0]]["resolutions"][:].tolist()
     factors = dict(zip("xyz", choose_level(resolutions, level, path), strict=True))
     datasets = [[file[f"{t}/{s}/{level}/cells"] for s in setups] for t in moments]
     if len({dataset.shape for row in datasets for dataset in row}) > 1:
         raise InputError(f"{path} holds views of different shapes. Fuse them into one first.")
-    like = from_array(datasets[0][0], "zyx")
+    like = replace(from_array(datasets[0][0], "zyx"), spacing=spacing)
     # Java has no unsigned types, so only a file that says so holds signed values.
     if like.dtype == np.int16 and _text(file[setups[0]], "dataType") != "int16":
         like = replace(like, dtype=np.dtype(np.uint16))
-    if xml is not None and (size := xml.find(".//ViewSetup/voxelSize")) is not None:
-        lengths = zip("xyz", size.findtext("size").split(), strict=True)
-        like = replace(
-            like, spacing=calibrated({a: (n, size.findtext("unit")) for a, n in lengths})
-        )
 
     readers = [list(map(_reader, moment)) for moment in datasets]
 

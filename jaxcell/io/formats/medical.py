@@ -57,7 +57,7 @@ def open_nrrd(path: Path) -> Source:
             f"{path} has an encoding that jaxcell cannot read. Save it raw or as gzip."
         )
     if encoding != "raw":
-        source = open_gzipped(path, start, max(skip, 0), shape, dtype)
+        source = open_gzipped(path, start, skip, shape, dtype)
     elif skip < 0:  # the voxels end the file
         offset = path.stat().st_size - math.prod(shape) * dtype.itemsize
         source = open_raw(path, max(offset, start), shape, dtype)

@@ -2,6 +2,8 @@
 
 import mmap
 import struct
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,8 @@ import numpy as np
 from jaxcell._core import Box, InputError
 from jaxcell.io.source import Source, truncated
 
+# Where a PNG file has its bits for each sample. The kind of its colours follows.
+PNG_DEPTH, PNG_GREY_AND_ALPHA = 24, 4
 # A codestream starts with its SOC and SIZ markers, and ends with EOC.
 CODESTREAM_START, CODESTREAM_END = b"\xff\x4f\xff\x51", b"\xff\xd9"
 
@@ -17,15 +21,30 @@ def open_picture(path: Path) -> Source:
     import imageio.v3 as iio
 
     properties = iio.improps(path, plugin="pillow", index=0)
-    shape = properties.shape
-    if shape[2:] == (2,):  # grey and transparency
-        shape = shape[:2]
+    shape, dtype = properties.shape, properties.dtype
+    with path.open("rb") as file:
+        start = file.read(PNG_DEPTH + 2)
+    # Pillow keeps only the high byte of colours.
+    is_deep = start.startswith(b"\x89PNG") and start[PNG_DEPTH] == 16
+    if shape[2:] == (2,) or (is_deep and start[PNG_DEPTH + 1] == PNG_GREY_AND_ALPHA):
+        shape = shape[:2]  # grey and transparency
 
-    def read(box: Box) -> np.ndarray:
-        pixels = iio.imread(path, plugin="pillow", index=0)
-        return (pixels if pixels.ndim == len(shape) else pixels[..., 0])[box.slices]
+    def read(box: Box, mode: str | None = None) -> np.ndarray:
+        if is_deep:
+            from imagecodecs import png_decode
 
-    return Source(shape, properties.dtype, read, "yxs"[: len(shape)], chunks=shape)
+            pixels = png_decode(path.read_bytes())
+        else:
+            pixels = iio.imread(path, plugin="pillow", index=0, mode=mode)
+        return (pixels if pixels.ndim == len(box.shape) else pixels[..., 0])[box.slices]
+
+    source = Source(
+        shape, np.dtype("u2") if is_deep else dtype, read, "yxs"[: len(shape)], chunks=shape
+    )
+    if iio.immeta(path, plugin="pillow")["mode"] != "P":
+        return source
+    indices = Source(shape[:2], dtype, partial(read, mode="P"), "yx", chunks=shape[:2])
+    return replace(source, indices=indices)
 
 
 def open_jpeg2000(path: Path) -> Source:

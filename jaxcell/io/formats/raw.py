@@ -1,8 +1,12 @@
 """Voxels that follow each other in a file, plain or in one gzip stream."""
 
+import errno
 import math
+import mmap
+import sys
 import threading
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,8 @@ from jaxcell.io.source import Source, truncated
 
 # Mapped pages count as the process's memory, so no map spans more than this.
 MAPPED_BYTES = 32 << 20
+# Linux's MADV_POPULATE_READ, which Python does not name.
+POPULATE_READ = 22
 
 
 def open_raw(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Source:
@@ -28,6 +34,7 @@ def open_raw(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Source:
                 fill(part[0], first, axis + 1, box)
             else:
                 mapped = np.memmap(path, dtype, "r", first, (len(part), *shape[axis + 1 :]))
+                _load(mapped, mapped[:, *box.slices[axis + 1 :]])
                 part[...] = mapped[:, *box.slices[axis + 1 :]]
 
     def read(box: Box) -> np.ndarray:
@@ -38,10 +45,32 @@ def open_raw(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> Source:
     return Source(shape, dtype, read)
 
 
+def _load(mapped: Any, wanted: np.ndarray) -> None:
+    """Ask for the pages first: a read error is then an exception, and not a fatal signal."""
+    if sys.platform != "linux":
+        return
+    start = np.frombuffer(mapped.base, np.uint8).ctypes.data
+    for part in wanted if wanted.strides[0] > 16 * mmap.PAGESIZE else [wanted]:
+        low, high = np.subtract(np.lib.array_utils.byte_bounds(np.asarray(part)), start).tolist()
+        low -= low % mmap.PAGESIZE
+        try:
+            mapped.base.madvise(POPULATE_READ, low, high - low)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # kernels before 5.14 cannot be asked
+                raise OSError(errno.EIO, "the file or its drive failed") from error
+
+
 def open_gzipped(path: Path, start: int, offset: int, shape: Shape, dtype: np.dtype) -> Source:
     """The stream begins `start` bytes into the file, and the voxels `offset` bytes into that."""
     gzip = import_extra("isal.igzip", "formats")  # twice as fast as zlib
     file, lock = path.open("rb"), threading.Lock()
+    if offset < 0:  # the voxels end the stream
+        file.seek(start)
+        stream = gzip.GzipFile(fileobj=file)
+        offset = (
+            sum(map(len, iter(partial(stream.read, MAPPED_BYTES), b"")))
+            - math.prod(shape) * dtype.itemsize
+        )
     plane_bytes = math.prod(shape[-2:]) * dtype.itemsize
     streams: list[Any] = []
 

@@ -10,13 +10,16 @@ from jaxcell._core import InputError, PathLike, listed, log
 from jaxcell.io.drawings import OUTLINES
 from jaxcell.io.formats import is_image
 from jaxcell.io.points import annotations, exports, geojson, imagej, label_images, plain, vaa3d, xml
+from jaxcell.io.points.columns import find_points
 from jaxcell.io.points.marks import Columns, Context, Export, Marks, Others
-from jaxcell.io.tables import MAX_TABLE_BYTES
+from jaxcell.io.tables import MAX_TABLE_BYTES, WORKBOOK_SUFFIXES
 
 __all__ = ["Context", "Export", "Marks", "Others"]
 
 READERS: dict[str, Callable[[Path, Context], Marks]] = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".xls"], plain.read_table),
+    **dict.fromkeys(WORKBOOK_SUFFIXES, plain.read_table),
+    **dict.fromkeys([".yml", ".yaml"], plain.read_cellfinder_yaml),
     ".parquet": plain.read_parquet,
     ".marker": vaa3d.read_markers,
     ".apo": vaa3d.read_cloud,
@@ -29,6 +32,7 @@ SIGNS = {
     ".txt": (b"Centroid X",),
     ".xls": (b"\tX\tY",),
     ".xml": (f"<{xml.COUNTER}".encode(), f"<{xml.MBF}".encode()),
+    **dict.fromkeys([".yml", ".yaml"], (xml.COUNTER.encode(),)),
     ".zip": (b".roi",),
     ".json": (b'"Feature"',),
 }
@@ -57,6 +61,8 @@ def is_points(path: PathLike) -> bool:
     suffix = (path := Path(path)).suffix.lower()
     if suffix not in READERS or not path.is_file():
         return False
+    if suffix in WORKBOOK_SUFFIXES:
+        return find_points(path) is not None
     if suffix not in (*SIGNS, ".geojson"):
         return True
     with path.open("rb") as file:
@@ -76,8 +82,8 @@ def read_marks(
         raise InputError(f"{path} does not exist. Check the path.")
     if is_image(path):
         return label_images.read_centres(path, context)
-    if path.is_dir() or path.suffix.lower() in (".xlsx", ".ods"):
-        raise InputError(f"{path} is not a file of points. Save a spreadsheet as 'CSV UTF-8'.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and not a file of points.")
     if path.stat().st_size > MAX_TABLE_BYTES and path.suffix.lower() != ".parquet":
         raise InputError(f"{path} is past {MAX_TABLE_BYTES >> 30} GB. Only Parquet may be larger.")
     marks = READERS.get(path.suffix.lower(), plain.read_table)(path, context)

@@ -15,9 +15,13 @@ PER_MINISHARD = 2000
 
 def write_annotations(folder: Path, points: Export) -> None:
     """Positions are voxels from the first one's centre, as Neuroglancer shows an OME-Zarr."""
-    xyz, size = points.zyx[:, ::-1], points.sizes[::-1]
+    origin = [points.image.origin.get(axis, 0) if points.image else 0 for axis in "xyz"]
+    xyz, size = points.zyx[:, ::-1] + origin, points.sizes[::-1]
     lower = np.floor(xyz.min(axis=0, initial=-0.5))
-    upper = np.maximum(np.floor(xyz.max(axis=0, initial=0)) + 1, (1, *points.reach)[:-4:-1])
+    upper = np.maximum(
+        np.floor(xyz.max(axis=0, initial=0)) + 1,
+        np.ceil(np.add((1, *points.reach)[:-4:-1], origin)),
+    )
     measures = {n: points.columns[n] for n in ("score", "radius_um") if n in points.columns}
     rows = np.column_stack([xyz, *measures.values()]).astype("<f4")
     folder.mkdir()

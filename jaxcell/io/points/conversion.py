@@ -11,7 +11,14 @@ from jaxcell._core.geometry import as_voxel_size, outside, parse_lengths
 from jaxcell.io.cell_tables import read_record
 from jaxcell.io.folders import image_of
 from jaxcell.io.formats import TIFF_SUFFIXES, open_source
-from jaxcell.io.located import context_of, marks_of, points_name, recorded_geometry
+from jaxcell.io.located import (
+    at_finest_level,
+    context_of,
+    marks_of,
+    points_name,
+    recorded_geometry,
+    shape_of,
+)
 from jaxcell.io.outputs import Output
 from jaxcell.io.places import is_path, local_paths
 from jaxcell.io.points import as_rank, is_points, read_marks, writer_for
@@ -39,6 +46,11 @@ def convert_points(
     output = Output(target, "export of points", (), local_paths(source, image))
     if unit is not None and unit.lower() not in UNITS:
         raise InputError(f"`unit` is um or px, not {unit}.")
+    if (finest := at_finest_level(source)) and (
+        image is None or open_source(image).space_shape != shape_of([source])
+    ):
+        source, image = finest, image or finest.record["input"]
+        image = image if local_paths(image) and Path(str(image)).exists() else None
     context = context_of([source], voxel_size, marker_origin)
     context = replace(context, unit=unit and UNITS[unit.lower()], corner=_corner(corner))
     shape, size = recorded_geometry([source])
@@ -66,7 +78,10 @@ def convert_points(
     wants_columns = target.suffix.lower() in (".csv", ".parquet", ".precomputed")
     columns = marks.others.read() if marks.others and wants_columns and not format else {}
     with output.writing() as scratch:
-        write(scratch, Export(points, columns, size, shape, _image_name(source, image)))
+        write(
+            scratch,
+            Export(points, columns, size, shape, _image_name(source, image), context.image()),
+        )
     log.info("%s: %d points", target, len(points))
 
 

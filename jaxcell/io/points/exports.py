@@ -10,7 +10,7 @@ from jaxcell._core.geometry import parse_lengths
 from jaxcell.io.points.columns import others_of
 from jaxcell.io.points.marks import Context, Export, Marks, write_rows
 from jaxcell.io.source import calibrated
-from jaxcell.io.tables import Table, any_column
+from jaxcell.io.tables import Table, any_column, find_column
 
 
 def _words(table: Table, *names: str) -> np.ndarray | None:
@@ -30,17 +30,18 @@ def _counted(table: Table, *names: str) -> np.ndarray | None:
 
 def read_fiji(table: Table, axes: list[int], context: Context) -> Marks:
     """X and Y are in the unit that the image had in Fiji, which the file does not name."""
-    positions, unit = table.numbers(axes), context.unit or ("um" if context.states_size else None)
-    if unit is None and (image := context.image()):
-        unit = "um" if "x" in image.spacing else "px"
-        context = Context(voxel_size=image.voxel_size_along("yx"))
-    if unit is None:
+    positions, image = table.numbers(axes), context.image()
+    unit = context.unit or ("um" if context.states_size else None)
+    if unit is None and image is None:
         raise InputError(
             f"{table.path} looks like Fiji's results, whose X and Y may be in µm or in pixels. "
             "Keep its image beside it, or use jaxcell convert with `voxel_size` or `unit='px'`."
         )
     if unit == "um":
         positions /= context.sizes(table.path, 2)
+    elif unit is None and image:
+        shown = [image.imagej.get(axis, (image.spacing.get(axis, 1), 0)) for axis in "yx"]
+        positions = positions / np.array(shown)[:, 0] + np.array(shown)[:, 1]
     # A particle's centroid counts from the corner of the first pixel, and a point from its centre.
     if (area := any_column(table.header, ["area"])) is not None:
         positions[table.numbers([area, *axes], gaps=True)[:, 0] > 0] -= 0.5
@@ -49,6 +50,21 @@ def read_fiji(table: Table, axes: list[int], context: Context) -> Marks:
     return Marks(
         positions, _words(table, "counter"), (), _counted(table, "frame"), others_of(table, axes)
     )
+
+
+def read_counter_measures(table: Table) -> Marks:
+    """The table of Cell Counter's Measure button, whose X and Y are pixels."""
+    columns = [find_column(table.header, name, table.path) for name in ("Z-pos", "Y", "X")]
+    positions = table.numbers(columns) - (1, 0, 0)
+    return Marks(positions, _words(table, "type"), times=_counted(table, "t_pos"))
+
+
+def read_qupath_points(table: Table, axes: list[int]) -> Marks:
+    """Those of the counting tool, which count from the corner of the first pixel."""
+    positions, time = table.numbers(axes), any_column(table.header, ["t"])
+    positions[:, -2:] -= 0.5
+    times = None if time is None else table.numbers([time])[:, 0]
+    return Marks(positions, _words(table, "class"), times=times)
 
 
 def read_imaris(table: Table, axes: list[int], context: Context) -> Marks:
@@ -80,12 +96,21 @@ def read_qupath(table: Table, axes: list[int], in_microns: bool, context: Contex
     if in_microns:
         positions /= context.sizes(table.path, len(axes))
     positions -= 0.5
-    if (z := any_column(table.header, ["z_index"])) is not None and len(axes) == 2:
+    if (z := any_column(table.header, ["z_slice", "z_index"])) is not None and len(axes) == 2:
         positions = np.column_stack([table.numbers([z]), positions])
     kinds, objects = _words(table, "classification", "class"), _words(table, "object_type")
     if objects is not None and {"Cell", "Detection"} & set(objects):
         kinds = np.where(objects == "Annotation", "annotation", "" if kinds is None else kinds)
-    return Marks(positions, kinds, ("annotation",), others=others_of(table, axes))
+    elif objects is not None and set(objects) == {"Annotation"}:
+        shapes = _words(table, "roi")
+        if shapes is None or set(shapes) != {"Points"} or any_column(table.header, ["num_points"]):
+            raise InputError(
+                f"{table.path} lists QuPath's annotations, which are regions or sets of points, "
+                "and no cells. Export the detections, or save the points as GeoJSON."
+            )
+    time = any_column(table.header, ["timepoint", "time_index"])
+    times = None if time is None else table.numbers([time])[:, 0]
+    return Marks(positions, kinds, ("annotation",), times, others_of(table, axes))
 
 
 def numbered(values: np.ndarray, first: int) -> np.ndarray:
@@ -105,9 +130,12 @@ def write_imaris(path: Path, points: Export) -> None:
 
 
 def write_qupath(path: Path, points: Export) -> None:
-    """As a table of measurements, in pixels."""
+    """As its counting tool loads them."""
     z, y, x = points.zyx.T
     values = np.c_[x + 0.5, y + 0.5, np.rint(z)][:, : points.positions.shape[1]]
-    names, fields = ("Centroid X px", "Centroid Y px", "Z index"), ("%.4f", "%.4f", "%d")
-    header, row = ("\t".join(each[: values.shape[1]]) + "\n" for each in (names, fields))
-    write_rows(path, header, row, values)
+    names, fields = "xyz"[: values.shape[1]], ("%.4f", "%.4f", "%d")[: values.shape[1]]
+    header, row = (
+        "\t".join([*names, "class", "name", "color"]),
+        "\t".join([*fields, "", "Cells", ""]),
+    )
+    write_rows(path, header + "\n", row + "\n", values)

@@ -59,13 +59,14 @@ def read_rois(path: Path, context: Context) -> Marks:
         raise InputError(f"{path} holds only lines or angles. Mark cells with points or outlines.")
     table = np.concatenate(rows)
     pages, planes, frames = table[:, :3].T
-    z = np.where(planes > 0, planes - 1, context.planes(pages))
+    z, times = context.planes_and_times(pages)
+    z, times = np.where(planes > 0, planes - 1, z), np.where(frames > 0, frames - 1, times)
     positions = np.c_[z, table[:, 3:]] if table[:, :2].any() else table[:, 3:]
     unwanted = (OUTLINE,) if set(kinds) != {OUTLINE} else ()
-    return Marks(positions, np.array(kinds, str), unwanted, np.maximum(frames - 1, 0))
+    return Marks(positions, np.array(kinds, str), unwanted, times)
 
 
-def _multipoint(points: np.ndarray, name: str) -> Any:
+def _multipoint(points: np.ndarray, slices: np.ndarray, name: str) -> Any:
     from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
     exact = points[:, :-3:-1].astype(np.float32)
@@ -74,15 +75,16 @@ def _multipoint(points: np.ndarray, name: str) -> Any:
     roi.subpixel_coordinates = exact
     if points.shape[1] == 3:
         roi.counters = np.zeros(len(points), np.uint8)
-        roi.counter_positions = np.floor(points[:, 0] + 1.5).clip(1).astype(np.uint32)
+        roi.counter_positions = slices.astype(np.uint32)
     return roi
 
 
 def write_rois(path: Path, points: Export) -> None:
-    starts = range(0, len(points.positions), POINTS_IN_A_ROI)
+    parts = (slice(i, i + POINTS_IN_A_ROI) for i in range(0, len(points.zyx), POINTS_IN_A_ROI))
+    slices = points.slices
     rois = [
-        _multipoint(points.positions[start : start + POINTS_IN_A_ROI], f"cells-{number}")
-        for number, start in enumerate(starts, 1)
+        _multipoint(points.positions[part], slices[part], f"cells-{number}")
+        for number, part in enumerate(parts, 1)
     ]
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path, "w") as archive:

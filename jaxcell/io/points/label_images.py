@@ -1,43 +1,32 @@
 """Points as the centres of a label image's objects."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
 from jaxcell._core import Box, InputError, tiles_of
 from jaxcell._core.objects import Objects
 from jaxcell.io.cache import tile_for
 from jaxcell.io.drawings import write_tiff
 from jaxcell.io.images import Volume
-from jaxcell.io.labels import open_labels
+from jaxcell.io.labels import open_labels, separated
 from jaxcell.io.points.marks import Context, Export, Marks
-
-MAX_BINARY_VOXELS = 500_000_000
 
 
 def read_centres(path: Path, context: Context) -> Marks:
-    """In a mask of one value, each connected part is an object."""
-    volume = open_labels(path)
+    """Each connected part of a label is an object."""
+    labels = open_labels(path)
 
-    def read(box: Box) -> tuple[Box, np.ndarray]:
-        values = volume.read(box)
+    def checked(box: Box) -> np.ndarray:
+        values = labels.read(box)
         if values.size > 1000 and np.count_nonzero(np.diff(values)) > values.size / 2:
             raise InputError(f"{path} is a picture and not a label image. Use jaxcell detect.")
-        return box, values
+        return values
 
-    objects = Objects.of(map(read, tiles_of(volume.shape, tile_for(volume))))
-    if len(objects.ids) == 1:
-        whole = Box.whole(volume.shape)
-        if whole.size > MAX_BINARY_VOXELS:
-            raise InputError(
-                f"{path} has one label in over {MAX_BINARY_VOXELS:.0e} voxels. Number its objects."
-            )
-        parts = ndimage.label(volume.read(whole), np.ones((3,) * volume.ndim))[0]
-        objects = Objects.of(
-            (box, parts[box.slices]) for box in tiles_of(whole.stop, tile_for(volume))
-        )
-    return Marks(objects.centres)
+    volume = separated(replace(labels, read=checked))
+    tiles = ((box, volume.read(box)) for box in tiles_of(volume.shape, tile_for(volume)))
+    return Marks(Objects.of(tiles).centres)
 
 
 def write_label_image(path: Path, points: Export) -> None:

@@ -36,11 +36,14 @@ class Context:
         lengths = parse_lengths(size)
         return np.array(as_voxel_size(lengths[-ndim:], ndim, str(path)))
 
-    def planes(self, slices: np.ndarray) -> np.ndarray:
-        """ImageJ numbers the pages of a hyperstack from 1, each plane's channels in turn."""
+    def planes_and_times(self, slices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """ImageJ numbers the pages of a hyperstack from 1: channels, then planes, then frames."""
         image = self.image()
-        sizes = dict(zip(image.axes or "", image.shape, strict=False)) if image else {}
-        return (np.maximum(slices, 1) - 1) // sizes.get("c", 1)
+        sizes = image.sizes if image else {}
+        planes = (np.maximum(slices, 1) - 1) // sizes.get("c", 1)
+        if sizes.get("t", 1) == 1:
+            return planes, np.zeros_like(planes)
+        return planes % sizes.get("z", 1), planes // sizes.get("z", 1)
 
 
 class Others(NamedTuple):
@@ -74,6 +77,13 @@ class Export:
     voxel_size: Lengths | None = None
     shape: Shape | None = None
     image_name: str = ""
+    image: Source | None = None
+
+    @property
+    def slices(self) -> np.ndarray:
+        """The page of each point in ImageJ, from 1."""
+        channels = self.image.sizes.get("c", 1) if self.image else 1
+        return np.floor(self.zyx[:, 0] + 0.5).clip(0) * channels + 1
 
     @property
     def zyx(self) -> np.ndarray:

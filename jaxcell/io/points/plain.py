@@ -9,10 +9,19 @@ from jaxcell._core import InputError
 from jaxcell.io.cell_tables import arrow_table, table_writer
 from jaxcell.io.formats import reading
 from jaxcell.io.points.columns import AXIS, axis_columns, find_points, is_blank, others_of
-from jaxcell.io.points.exports import numbered, read_fiji, read_imaris, read_qupath
+from jaxcell.io.points.exports import (
+    numbered,
+    read_counter_measures,
+    read_fiji,
+    read_imaris,
+    read_qupath,
+    read_qupath_points,
+)
 from jaxcell.io.points.marks import Columns, Context, Export, Marks, Others, write_rows
+from jaxcell.io.points.xml import CELL, COUNTER, REJECTED
 from jaxcell.io.tables import any_column, find_column
 
+QUPATH_COLUMNS = {"class", "name", "color"}
 FIJI_COLUMNS = ("area", "mean", "xm", "label", "perim_", "min", "counter")
 
 
@@ -29,7 +38,16 @@ def read_table(path: Path, context: Context) -> Marks:
     header, axes = table.header, axis_columns(table.header) or []
     if any_column(header, ["vertex_index"]) is not None:
         raise InputError(f"{path} holds napari's shapes. Save a layer of points.")
-    last = AXIS.fullmatch(header[axes[-1]].lower())
+    last, names = AXIS.fullmatch(header[axes[-1]].lower()), [name.lower() for name in header]
+    if {"c-pos", "z-pos"} <= set(names):
+        return read_counter_measures(table)
+    if (
+        table.separator == "\t"
+        and names[:2] == ["x", "y"]
+        and set(names) & QUPATH_COLUMNS
+        and set(names) <= {*"xyzct", *QUPATH_COLUMNS}
+    ):
+        return read_qupath_points(table, axes)
     if len(axes) == 2 and not (last and last["program"]) and _names_another_z(header):
         raise InputError(f"{path} has z in another unit than x and y. Give all three in voxels.")
     if last and last["program"] == "position":
@@ -42,7 +60,12 @@ def read_table(path: Path, context: Context) -> Marks:
     positions = table.numbers(axes)
     if (last and last["microns"]) or context.unit == "um":
         positions /= context.sizes(path, len(axes))
-    return Marks(positions, others=others_of(table, axes))
+    others = others_of(table, axes)
+    if [name for name in names if name][:4] == ["x", "y", "z", "type"]:
+        kinds = np.array([row[names.index("type")].strip() for _, row in table.records()])
+        if set(kinds) <= {REJECTED, CELL, "-1"}:  # cellfinder's
+            return Marks(positions, kinds, (REJECTED,), others=others)
+    return Marks(positions, others=others)
 
 
 def _names_another_z(header: Sequence[str]) -> bool:
@@ -100,3 +123,16 @@ def write_napari(path: Path, points: Export) -> None:
     ndim = points.positions.shape[1]
     header = ",".join(["index", *(f"axis-{i}" for i in range(ndim))])
     write_rows(path, header + "\n", "%d" + ",%.4f" * ndim + "\n", numbered(points.positions, 0))
+
+
+def read_cellfinder_yaml(path: Path, context: Context) -> Marks:
+    import yaml
+
+    with reading(str(path)):
+        content = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        if COUNTER not in content:
+            raise InputError(f"{path} is not from cellfinder.")
+        cells = next((value for value in content.values() if isinstance(value, list)), [])
+        positions = np.array([[cell[axis] for axis in "zyx"] for cell in cells], float)
+        kinds = np.array([str(cell["type"]) for cell in cells], str)
+    return Marks(positions.reshape(-1, 3), kinds, (REJECTED,))

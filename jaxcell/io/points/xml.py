@@ -55,8 +55,8 @@ def read_xml(path: Path, context: Context) -> Marks:
         raise InputError(f"{path} is not from Cell Counter, cellfinder or Stereo Investigator.")
     if name == PLACEHOLDER:
         return Marks(positions, classes, (REJECTED,))
-    positions[:, 0] = context.planes(positions[:, 0])
-    return Marks(positions, classes)
+    positions[:, 0], times = context.planes_and_times(positions[:, 0])
+    return Marks(positions, classes, times=times)
 
 
 def _placement(image: Element) -> tuple[float, ...]:
@@ -93,7 +93,9 @@ def write_counter(path: Path, points: Export, cellfinder: bool = False) -> None:
         f"</Image_Filename>\n </Image_Properties>\n <Marker_Data>\n  <Current_Type>0"
         f"</Current_Type>\n  <Marker_Type>\n   <Type>{kind}</Type>\n"
     )
-    voxels = np.floor(points.zyx[:, ::-1] + 0.5) + np.array([0, 0, not cellfinder])
+    voxels = np.floor(points.zyx[:, ::-1] + 0.5)
+    if not cellfinder:
+        voxels[:, 2] = points.slices
     footer = f"  </Marker_Type>\n </Marker_Data>\n</{COUNTER}>\n"
     write_rows(path, header, COUNTER_ROW, voxels, footer)
 

@@ -1,0 +1,88 @@
+"""The part of an image that a run searched and that is no padding. Densities divide by it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+
+from jaxcell._core import Box, InputError, Json, Lengths
+from jaxcell.blockwise import Mask
+from jaxcell.io import open_image
+from jaxcell.io.located import ImageGeometry
+
+# A grid's voxels are looked at in at most this many points together.
+MAX_POINTS = 1 << 23
+
+
+@dataclass(frozen=True)
+class Searched:
+    """What all the `masks` hold, from `least` to `most` voxels along each axis."""
+
+    image: ImageGeometry
+    masks: list[Mask]
+    least: np.ndarray
+    most: np.ndarray
+
+    @classmethod
+    def of(cls, image: ImageGeometry) -> "Searched | None":
+        """None where that is all of the image."""
+        record, axes = image.record, "zyx"[-len(image.voxel_size) :]
+        if not image.shape:
+            return None
+        masks = [Mask.decoded(each, image.shape) for each in record.get("searched", [])]
+        if "searched" not in record and record.get("mask") not in (None, "auto"):
+            if not Path(record["mask"]).exists():
+                raise InputError(
+                    f"{image.name} was searched within {record['mask']}, which has moved, and "
+                    "densities need it. Put it back, or detect again."
+                )
+            masks.append(Mask.read(open_image(record["mask"]), image.shape))
+        filters: list[Json] = [{}, *record.get("filters", [])]
+        least, most = (
+            np.array([pick(_limit(each, side, axis, none) for each in filters) for axis in axes])
+            for side, pick, none in (("min", max, -np.inf), ("max", min, np.inf))
+        )
+        return cls(image, masks, least, most) if masks or np.isfinite([least, most]).any() else None
+
+    def shares(self, box: Box, step: Lengths, axes: Sequence[int] | None = None) -> np.ndarray:
+        """Of each voxel in a box of another grid, whose `step` is in µm.
+
+        Its axes are these `axes` of the image. Along any other, a voxel spans the whole image.
+        """
+        shape, size = np.array(self.image.shape), np.array(self.image.voxel_size)
+        own = list(range(len(shape)) if axes is None else axes)
+        start, counts, widths = np.zeros(len(shape)), np.ones(len(shape), int), shape.astype(float)
+        start[own], counts[own], widths[own] = box.start, box.shape, np.divide(step, size[own])
+        finest = np.min([shape / mask.shape for mask in self.masks] or [shape * 0 + 1], axis=0)
+        parts = np.ceil(widths / finest).astype(int)
+        while parts.prod() * counts.prod() > MAX_POINTS and parts.max() > 1:
+            parts[parts.argmax()] = -(-parts.max() // 2)
+        spans = zip(start, counts, parts, widths, strict=True)
+        places = [(a + (np.arange(n * k) + 0.5) / k) * width - 0.5 for a, n, k, width in spans]
+        lows, highs = np.maximum(self.least, -0.5), np.minimum(self.most, shape - 0.5)
+        within = (
+            (p >= low) & (p <= high) for p, low, high in zip(places, lows, highs, strict=True)
+        )
+        inside = reduce(np.logical_and, np.meshgrid(*within, indexing="ij", sparse=True))
+        for mask in self.masks:
+            inside = inside & mask.on_lattice(places)
+        blocks = inside.reshape(np.c_[counts, parts].ravel())
+        return blocks.mean(axis=tuple(range(1, blocks.ndim, 2)), dtype=np.float32).reshape(
+            box.shape
+        )
+
+    @property
+    def share(self) -> float:
+        """Of the whole image."""
+        return float(self.shares(Box((), ()), (), []))
+
+
+def searched_share(image: ImageGeometry) -> float:
+    return searched.share if (searched := Searched.of(image)) else 1.0
+
+
+def _limit(step: Json, side: str, axis: str, otherwise: float) -> float:
+    """A filter on a position leaves part of the image out."""
+    return next((v for name, v in step.get(side, {}).items() if name.lower() == axis), otherwise)

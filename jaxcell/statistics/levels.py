@@ -1,0 +1,47 @@
+"""Which regions of an atlas's tree a cohort compares. Each is whole, with all that lies in it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from jaxcell.atlas.ontology import Ontology
+
+LAYER = re.compile(r"\b(layers?|stratum|lamina)\b|[ ,](\d|2/3|\d[ab])$", re.I)
+NO_CELL_GROUPS = re.compile(r"fib(er|re) tracts|white matter|ventric(les|ular system)", re.I)
+# A region gives way to its parts if they fill this much of it.
+COVERED = 0.6
+# Parts that are named after their region stand alone only if it has this share of the brain.
+LARGE = 0.005
+
+
+def at_depth(tree: Ontology, depth: int) -> list[int]:
+    """Steps below the root. A branch that ends sooner gives its last region."""
+    parents = set(tree.parents.values())
+    depths = {region: len(tree.lineage(region)) - 1 for region in tree.names}
+    return [n for n, own in depths.items() if own == depth or (own < depth and n not in parents)]
+
+
+def summary_regions(tree: Ontology, sizes: Mapping[int, float]) -> list[int]:
+    """Nuclei and cortical areas, without their layers and subdivisions. None overlaps another."""
+    children: dict[int | None, list[int]] = defaultdict(list)
+    for region, parent in tree.parents.items():
+        children[parent if parent in tree.names else None].append(region)
+    brain = sum(sizes[root] for root in children[None])
+
+    def is_divided(region: int) -> bool:
+        parts, name = children[region], tree.names[region].casefold()
+        if not parts or NO_CELL_GROUPS.search(name):
+            return False
+        if any(LAYER.search(tree.names[part]) for part in parts) and children[None] != [region]:
+            return all(children[part] for part in parts)
+        if children[None] == [region]:
+            return True
+        is_covered = sum(sizes[part] for part in parts) >= COVERED * sizes[region]
+        is_named_after = all(name in tree.names[part].casefold() for part in parts)
+        return is_covered and (sizes[region] >= LARGE * brain or not is_named_after)
+
+    def under(parent: int | None) -> Iterator[int]:
+        for region in children[parent]:
+            yield from under(region) if is_divided(region) else [region]
+
+    return list(under(None))
