@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import make_reference
 import numpy as np
 import pytest
 import tifffile
@@ -79,6 +80,7 @@ NEEDS = {
     "docs/atlas.md": [atlas],
     "docs/cohorts.md": [densities],
     "docs/guide.md": [stacks],
+    "docs/labels.md": [stacks],
     "docs/points.md": [stacks, cells],
     "docs/sections.md": [slide, sections],
     "docs/stereology.md": [stacks, cells],
@@ -126,6 +128,5 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_python_page_names_all_that_is_public():
-    text = (ROOT / "docs/api.md").read_text()
-    assert [name for name in dir(jaxcell) if not re.search(rf"[`.]{name}`", text)] == []
+def test_the_reference_is_that_of_the_docstrings():
+    assert make_reference.PAGE.read_text(encoding="utf-8") == make_reference.reference()

@@ -18,8 +18,7 @@ from jaxcell.atlas.warps import Annotation
 from jaxcell.blockwise import Budget
 from jaxcell.io import Volume, local_paths, recorded_name
 from jaxcell.io.cache import tile_for
-from jaxcell.io.folders import is_folder
-from jaxcell.io.formats import open_source, reading
+from jaxcell.io.formats import is_folder, open_source, reading
 from jaxcell.io.labels import open_labels, open_stack
 
 # Allen's CCFv3 as its NRRD files lie. Their headers state another orientation, wrongly.

@@ -55,8 +55,7 @@ class Searched:
         own = list(range(len(shape)) if axes is None else axes)
         start, counts, widths = np.zeros(len(shape)), np.ones(len(shape), int), shape.astype(float)
         start[own], counts[own], widths[own] = box.start, box.shape, np.divide(step, size[own])
-        finest = np.min([shape / mask.shape for mask in self.masks] or [shape * 0 + 1], axis=0)
-        parts = np.ceil(widths / finest).astype(int)
+        parts = np.ceil(widths - 1e-6).clip(1).astype(int)
         while parts.prod() * counts.prod() > MAX_POINTS and parts.max() > 1:
             parts[parts.argmax()] = -(-parts.max() // 2)
         spans = zip(start, counts, parts, widths, strict=True)

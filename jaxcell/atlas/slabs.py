@@ -15,8 +15,8 @@ from jaxcell.atlas.counts import ids_and_sides
 from jaxcell.atlas.parcellations import fitted_labels, from_labels
 from jaxcell.atlas.searched import Searched
 from jaxcell.io import Volume, is_path
-from jaxcell.io.folders import files_by_stem, is_folder, stem
-from jaxcell.io.formats import is_image
+from jaxcell.io.folders import files_by_stem, stem
+from jaxcell.io.formats import is_folder, is_image
 from jaxcell.io.labels import open_labels
 from jaxcell.io.located import ImageGeometry, located, tables_of
 from jaxcell.io.points import is_points

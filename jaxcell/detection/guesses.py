@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ Place = tuple[Volume, np.ndarray]
 # further, because most of them are fluorescence.
 PLAINLY_BRIGHT, PLAINLY_STAINED, PLAINLY_DARK = 0.55, 3.0, 30.0
 TRANSMITTED_IN_NOISE = 20.0
+# Of stained tissue's weakest colour: its share of the brightest pixels, and of the strongest one.
+LEAST_TRANSMITTED, TINTS = 0.12, (0.35, 0.95)
 # Bright cells settle it if they have this contrast, and this share of the dark ones' sureness.
 GLOWING, FEW_BRIGHT = 0.6, 0.04
 # Diameters to try, in the finest voxels.
@@ -73,14 +76,25 @@ def looks_dark(frames: Iterable[Frame], model: Model) -> bool:
         places.append((own, sample, [each for each, _ in shapes]))
         diameter = frame.grid.diameter
     plainly = PLAINLY_STAINED if own.channels.colour else PLAINLY_DARK
-    if not PLAINLY_BRIGHT * bumps < pits < plainly * bumps:
+    busiest = cache(lambda: [(v, _busiest_voxel(sample, blobs)) for v, sample, blobs in places])
+    is_tinted = own.channels.colour and all(_is_tinted(*place, diameter) for place in busiest())
+    if pits >= plainly * bumps or (pits <= PLAINLY_BRIGHT * bumps and not is_tinted):
         return bool(pits > bumps)
-    busiest = [(own, _busiest_voxel(sample, blobs)) for own, sample, blobs in places]
-    bright, dark = (_found(busiest, model, diameter, side) for side in (False, True))
+    bright, dark = (_found(busiest(), model, diameter, side) for side in (False, True))
     glowing = bright.margin[bright.contrast > GLOWING].sum()
     if not dark.margin.sum():
         return bool(pits > bumps and not glowing)
+    if is_tinted:
+        return bool(glowing < dark.margin.sum())
     return bool(glowing < FEW_BRIGHT * dark.margin.sum() and (pits > bumps or not glowing))
+
+
+def _is_tinted(volume: Volume, centre: np.ndarray, diameter: float) -> bool:
+    """A stain tints white light, and leaves some of every colour. Fluorescence lacks some."""
+    pixels = volume.read(_around(volume, centre, 20 * diameter)).reshape(-1, 3)
+    weakest, _, strongest = np.sort(np.median(pixels, axis=0))
+    is_lit = weakest > LEAST_TRANSMITTED * np.percentile(pixels, 99.9)
+    return bool(is_lit and TINTS[0] * strongest < weakest < TINTS[1] * strongest)
 
 
 def _may_be_transmitted(frame: Frame) -> bool:

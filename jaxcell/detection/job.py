@@ -10,8 +10,8 @@ from jaxcell.blockwise import Budget, Mask, Shard
 from jaxcell.blockwise.machines import Resources
 from jaxcell.io import Output, Reading, Volume, is_path, local_paths, open_image, recorded_name
 from jaxcell.io.cell_tables import TABLE_SUFFIXES, TableOutput
-from jaxcell.io.folders import images_in, is_folder
-from jaxcell.io.formats import open_plane, open_source, planes_in
+from jaxcell.io.folders import images_in
+from jaxcell.io.formats import is_folder, open_plane, open_source, planes_in
 from jaxcell.io.formats.planes import is_plane
 from jaxcell.io.images import common_rank
 from jaxcell.io.ome_zarr import pyramid_output

@@ -16,8 +16,8 @@ from jaxcell._core.types import TableLike
 from jaxcell.evaluation.drawn import LabelImage
 from jaxcell.io import is_path
 from jaxcell.io.boxes import read_regions
-from jaxcell.io.folders import is_folder, label_images_in, points_in, regions_beside
-from jaxcell.io.formats import is_image
+from jaxcell.io.folders import label_images_in, points_in, regions_beside
+from jaxcell.io.formats import is_folder, is_image
 from jaxcell.io.located import (
     at_finest_level,
     column_of,

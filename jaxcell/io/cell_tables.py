@@ -136,9 +136,9 @@ def _landmarks(cells: Cells, first_row: int) -> list[list[float]]:
     return np.c_[first_row + rows, cells.positions[rows].round(3)].tolist()
 
 
-def check_whole(table: Path, positions: np.ndarray) -> None:
+def check_whole(table: Path, record: Json, positions: np.ndarray) -> None:
     """Refuse a table that ends early, as after a broken copy or a spreadsheet's limit of rows."""
-    record, count = read_record(table), len(positions)
+    count = len(positions)
     if count >= record.get("cells", 0):
         return
     marks = np.array(record.get("landmarks", [])).reshape(-1, 1 + len(record["voxel_size"]))

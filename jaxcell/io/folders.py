@@ -9,7 +9,6 @@ from pathlib import Path
 
 from jaxcell._core import InputError
 from jaxcell.io.formats import FILES, HDF5_SUFFIXES, WITH_SERIES, is_image
-from jaxcell.io.places import is_path
 from jaxcell.io.points import READERS, is_points
 from jaxcell.io.tables import WORKBOOK_SUFFIXES, composed
 
@@ -26,11 +25,6 @@ def stem(path: Path) -> str:
     while path.suffix.lower() in SUFFIXES:
         path = Path(path.stem)
     return composed(path.name)
-
-
-def is_folder(given: object) -> bool:
-    """Of several files, and not one image."""
-    return is_path(given) and (path := Path(str(given))).is_dir() and not is_image(path)
 
 
 def files_by_stem(folder: Path) -> dict[str, list[Path]]:

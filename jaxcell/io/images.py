@@ -14,8 +14,7 @@ from jaxcell._core.errors import InputError
 from jaxcell._core.geometry import Box, Lengths, Shape, as_voxel_size, parse_lengths, times
 from jaxcell._core.progress import counted
 from jaxcell._core.types import ChannelsLike, ImageLike, Json, LengthsLike
-from jaxcell.io.folders import is_folder
-from jaxcell.io.formats import open_source, reading
+from jaxcell.io.formats import is_folder, open_source, reading
 from jaxcell.io.places import anchored, name_of
 from jaxcell.io.source import Source
 

@@ -14,8 +14,8 @@ from jaxcell._core.errors import InputError
 from jaxcell._core.geometry import Lengths, Shape, as_voxel_size, differ, outside, times
 from jaxcell._core.types import ImageLike, Json, LengthsLike, ManyPoints, PathLike, PointsLike
 from jaxcell.io.cell_tables import check_whole, read_record
-from jaxcell.io.folders import image_of, is_folder, points_in
-from jaxcell.io.formats import is_image, open_source
+from jaxcell.io.folders import image_of, points_in
+from jaxcell.io.formats import is_folder, is_image, open_source
 from jaxcell.io.images import Volume, open_image
 from jaxcell.io.outputs import digest
 from jaxcell.io.places import is_path
@@ -81,7 +81,7 @@ def context_of(
 def marks_of(cells: PointsLike, context: Context) -> Marks:
     if is_path(cells):
         marks = read_marks(Path(cells), context)
-        check_whole(Path(cells), marks.positions)
+        check_whole(Path(cells), _record_of(cells), marks.positions)
         return marks
     if isinstance(cells, Cells) or is_data_frame(cells):
         table: Any = cells.columns if isinstance(cells, Cells) else cells
@@ -171,7 +171,23 @@ def read_cells(
 def _record_of(cells: PointsLike) -> Json:
     if isinstance(cells, Cells):
         return cells.record | {"voxel_size": cells.voxel_size}
-    return read_record(Path(cells)) if is_path(cells) and not is_image(Path(cells)) else {}
+    record = read_record(Path(cells)) if is_path(cells) and not is_image(Path(cells)) else {}
+    if Path(record.get("table", "")).suffix.lower() in ("", Path(str(cells)).suffix.lower()):
+        return record
+    # An export beside its table shares the run, but not the rows. It lies on the finest level.
+    record = {k: v for k, v in record.items() if k not in ("sha256", "landmarks", "cells")}
+    return _on_finest(record, record["finest_shape"])[0] if "finest_shape" in record else record
+
+
+def _on_finest(record: Json, finest: Shape) -> tuple[Json, np.ndarray]:
+    """The record of a coarser level's run as if it were of the finest, and the factor between."""
+    shape = tuple((1, *finest)[-len(record["shape"]) :])
+    zoom = np.divide(shape, record["shape"])
+    # A level's shape is rounded, and its factor is mostly whole.
+    whole = np.rint(zoom)
+    zoom = np.where(np.abs(whole * record["shape"] - shape) < whole, whole, zoom)
+    size = tuple(np.divide(record["voxel_size"], zoom).tolist())
+    return record | {"level": 0, "shape": shape, "voxel_size": size}, zoom
 
 
 def shape_of(sides: Sequence[PointsLike]) -> Shape | None:
@@ -227,15 +243,8 @@ def at_finest_level(cells: PointsLike) -> Cells | None:
             f"{points_name(cells)} is of level {record['level']} of an image that has moved. "
             "Put it back."
         )
-    shape = finest or open_source(record["input"]).space_shape
+    record, zoom = _on_finest(record, finest or open_source(record["input"]).space_shape)
     found = cells if isinstance(cells, Cells) else read_cells(cells)
-    shape = tuple((1, *shape)[-len(record["shape"]) :])
-    zoom = np.divide(shape, record["shape"])
-    # A level's shape is rounded, and its factor is mostly whole.
-    zoom = np.where(
-        np.abs(np.rint(zoom) * record["shape"] - shape) < np.rint(zoom), np.rint(zoom), zoom
-    )
-    size = tuple(np.divide(found.voxel_size, zoom).tolist())
-    record = record | {"level": 0, "shape": shape, "voxel_size": size}
-    positions = np.minimum((found.positions + 0.5) * zoom - 0.5, np.subtract(shape, 1))
+    positions = np.minimum((found.positions + 0.5) * zoom - 0.5, np.subtract(record["shape"], 1))
+    size = record["voxel_size"]
     return replace(found, positions=positions, voxel_size=size, record=record, labels=None)

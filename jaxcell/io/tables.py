@@ -228,11 +228,16 @@ def _sheets(path: Path) -> list[Lines]:
 
     if path.stat().st_size > MAX_WORKBOOK_BYTES:
         raise InputError(f"{path} is past {MAX_WORKBOOK_BYTES >> 20} MB. Save it as 'CSV UTF-8'.")
-    sheets = []
+    sheets, merges = [], path.suffix.lower() != ".ods"
     try:
         book = CalamineWorkbook.from_path(path)
         for name in book.sheet_names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+            rows = sheet.to_python(skip_empty_area=False)
+            # A group's name is often merged down over its animals.
+            for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+                for row in rows[top + 1 : bottom + 1] if column < len(rows[0]) else ():
+                    row[column] = rows[top][column]
             csv.writer(lines := io.StringIO()).writerows(map(text, row) for row in rows)
             sheets.append(
                 Lines(lines.getvalue().splitlines(), f"{path.name} [{name}]", path.parent)

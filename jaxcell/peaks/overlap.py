@@ -4,14 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 
 from jaxcell._core.compiling import Numeric
 from jaxcell.peaks.arrays import PerPeak, Positions
 
+PerPair = Float[np.ndarray | Array, "..."]
 
-def overlap_fraction(distance: PerPeak, a: PerPeak, b: PerPeak, ndim: int) -> PerPeak:
+
+def overlap_fraction(distance: PerPair, a: PerPair, b: PerPair, ndim: int) -> PerPair:
     """The share of the smaller of two discs or balls that lies inside the other.
 
     Args:

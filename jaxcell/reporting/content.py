@@ -14,7 +14,8 @@ from jaxcell.atlas.density import bin_cells
 from jaxcell.atlas.searched import Searched, searched_share
 from jaxcell.evaluation.scoring import Scoring, pairs_of
 from jaxcell.io import is_path
-from jaxcell.io.folders import images_in, is_folder
+from jaxcell.io.folders import images_in
+from jaxcell.io.formats import is_folder
 from jaxcell.io.located import read_cells, tables_of
 from jaxcell.io.sheets import Sheet
 from jaxcell.io.tables import any_column
@@ -177,7 +178,7 @@ def _filter_command(cells: ManyPoints) -> str:
         ("./" if name.startswith("-") else "") + name,
         ("more-" if name == kept else "") + kept,
     )
-    return f"jaxcell filter {shlex.quote(name)} -o {kept} `threshold`"
+    return f"jaxcell filter {shlex.quote(name)} -o {kept} --threshold"
 
 
 def _histogram(every: list[Shown], pictured: list[Shown], seen: int | None) -> Any:

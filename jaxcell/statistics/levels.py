@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from jaxcell.atlas.ontology import Ontology
 
-LAYER = re.compile(r"\b(layers?|stratum|lamina)\b|[ ,](\d|2/3|\d[ab])$", re.I)
+LAYER = re.compile(r"\b(layers?|stratum|lamina)\b|[ ,](2/3|\d[ab])$", re.I)
 NO_CELL_GROUPS = re.compile(r"fib(er|re) tracts|white matter|ventric(les|ular system)", re.I)
 # A region gives way to its parts if they fill this much of it.
 COVERED = 0.6
@@ -29,13 +29,16 @@ def summary_regions(tree: Ontology, sizes: Mapping[int, float]) -> list[int]:
     brain = sum(sizes[root] for root in children[None])
 
     def is_divided(region: int) -> bool:
-        parts, name = children[region], tree.names[region].casefold()
+        parts, name = (
+            [part for part in children[region] if sizes[part]],
+            tree.names[region].casefold(),
+        )
         if not parts or NO_CELL_GROUPS.search(name):
             return False
-        if any(LAYER.search(tree.names[part]) for part in parts) and children[None] != [region]:
-            return all(children[part] for part in parts)
         if children[None] == [region]:
             return True
+        if any(LAYER.search(tree.names[part]) for part in parts):
+            return False
         is_covered = sum(sizes[part] for part in parts) >= COVERED * sizes[region]
         is_named_after = all(name in tree.names[part].casefold() for part in parts)
         return is_covered and (sizes[region] >= LARGE * brain or not is_named_after)

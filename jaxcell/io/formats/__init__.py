@@ -131,6 +131,8 @@ def reading(name: str) -> Iterator[None]:
         cause = without_secrets(str(error)).split("\n")[0].split(" [")[0][:200]
         if isinstance(error, TimeoutError):
             raise InputError(f"{name} did not answer in time. Check the server.") from error
+        if cause.startswith("PERMISSION_DENIED"):
+            raise InputError(f"Access to {name} was refused: {cause}") from error
         if re.search("range|Content-Range", cause) and is_url(name):
             cause += " The server has to answer requests for ranges of bytes."
         raise InputError(

@@ -55,6 +55,8 @@ def read_table(path: Path, context: Context) -> Marks:
     if last and last["program"] == "centroid":
         return read_qupath(table, axes, bool(last["microns"]), context)
     is_measured = not header[0] and any_column(header, FIJI_COLUMNS) is not None
+    with path.open("rb") as file:  # Fiji heads its row numbers with a space
+        is_measured |= file.read(2) in (b" ,", b" \t")
     if len(axes) == 2 and (is_measured or any_column(header, ["slice"]) is not None):
         return read_fiji(table, axes, context)
     positions = table.numbers(axes)

@@ -1,0 +1,76 @@
+"""Draws the manual's pictures from simulated images: python docs/make_pictures.py
+
+It needs the extra `test`, and Chromium for the report.
+"""
+
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+import jaxcell
+from jaxcell.phantoms import make_phantom
+
+PICTURES = Path(__file__).resolve().parent / "pictures"
+WIDTH = 900
+
+
+def keep(source: str, name: str) -> None:
+    picture = Image.open(source).convert("RGB")
+    picture.thumbnail((WIDTH, WIDTH), Image.Resampling.LANCZOS)
+    (picture.quantize(64) if name.endswith(".png") else picture).save(PICTURES / name, quality=82)
+
+
+def screenshot(page: str, name: str) -> None:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        tab = browser.new_page(viewport={"width": 1100, "height": 1000})
+        tab.goto(Path(page).resolve().as_uri())
+        tab.screenshot(path="page.png")
+    keep("page.png", name)
+
+
+def section() -> None:
+    image, centres = make_phantom((320, 640), (0.8, 0.8), 12, 170)
+    jaxcell.write_labelled("data/section.tif", image, (0.8, 0.8), centres)
+    figure = Figure((9, 4.6), dpi=100, layout="constrained")
+    jaxcell.detect("data/section.tif", "cells.csv", diameter=12).plot(ax=figure.subplots())
+    figure.savefig("cells.png")
+    keep("cells.png", "cells.jpg")
+    jaxcell.report("cells.csv", "report.html")
+    screenshot("report.html", "report.jpg")
+    jaxcell.train("data", "model", diameter=12, steps=600, fine_tune=False)
+    keep("model/loss.png", "loss.png")
+
+
+def cortex() -> None:
+    rng = np.random.default_rng(0)
+    layers = np.repeat([1, 2, 3, 4], [120, 330, 150, 400])[:, None].repeat(2400, axis=1)
+    points = np.argwhere(rng.random(layers.shape) < np.take([0, 1, 5, 9, 4], layers) / 1500)
+    jaxcell.layers(points, "layers", regions=layers, names="I,II/III,IV,V/VI", voxel_size=1)
+    keep("layers/profile.png", "profile.png")
+    jaxcell.map(points, "density.tif", bin_size=100, voxel_size=1)
+    keep("density.png", "map.png")
+
+
+def brains() -> None:
+    jaxcell.demo_brains("study")
+    for name in jaxcell.detect("study/brains", "study/cells", channel=1, diameter=25):
+        atlas = {"atlas": "study/atlas", "orientation": "sal", "channel": 0}
+        jaxcell.register(f"study/brains/{name}.tif", name, **atlas)
+        jaxcell.count(f"study/cells/{name}.csv", f"study/counts/{name}.csv", registration=name)
+    keep("m1/overlay.png", "overlay.jpg")
+    jaxcell.cohort("study/samples.csv", "results", group="group", behaviour="freezing")
+    keep("results/comparisons.png", "comparisons.png")
+    keep("results/pls.png", "pls.png")
+
+
+if __name__ == "__main__":
+    for draw in section, cortex, brains:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            draw()
