@@ -12,7 +12,9 @@ MODULES = ("peaks", "nets", "metrics", "phantoms")
 
 def _signature(function: object) -> str:
     signature = inspect.signature(function)
-    bare = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
+    bare = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
+    ]
     return str(signature.replace(parameters=bare, return_annotation=signature.empty))
 
 
@@ -24,7 +26,9 @@ def _prose(documented: object) -> str:
             paragraph = re.sub(r"^ +(\S+):", r"- `\1`:", paragraph, flags=re.M)
         elif paragraph.startswith(">>>"):
             paragraph = f"```pycon\n{paragraph}\n```"
-        parts.append(paragraph.replace(":\n    ", ": ") if paragraph.startswith("Returns") else paragraph)
+        parts.append(
+            paragraph.replace(":\n    ", ": ") if paragraph.startswith("Returns") else paragraph
+        )
     return "\n\n".join(parts)
 
 

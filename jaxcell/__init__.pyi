@@ -8,6 +8,7 @@ from ._core.findings import Findings as Findings
 from .atlas.registration import Registration as Registration
 from .atlas.registration import load_registration as load_registration
 from .commands.cohort import cohort as cohort
+from .commands.colocalise import colocalise as colocalise
 from .commands.convert import convert as convert
 from .commands.count import count as count
 from .commands.crossval import crossval as crossval

@@ -135,7 +135,7 @@ def test_the_cache_keeps_channels(on_disk, tmp_path, monkeypatch):
         ({"channel": "0,7"}, "has 3 channels"),
         ({"channel": "red"}, "whole numbers"),
         ({"channel": 1, "background_channel": 1}, "each channel once"),
-        ({"background_channel": 1}, "with --channel"),
+        ({"background_channel": 1}, "with `channel`"),
     ],
 )
 def test_mistaken_channels_are_named(options, words):

@@ -88,9 +88,9 @@ def truncate(folder):
     (folder / "data/a.tif").write_bytes((folder / "data/a.tif").read_bytes()[:100_000])
 
 
-def add_nan(folder):
+def add_infinity(folder):
     image = tifffile.imread(folder / "data/a.tif").astype("f4")
-    image[19, 3, 4] = np.nan
+    image[19, 3, 4] = np.inf
     tifffile.imwrite(folder / "data/a.tif", image)
 
 
@@ -114,13 +114,13 @@ MISTAKES = {
     "missing table": (None, "evaluate b.csv data/a.csv --max-distance 1", "b.csv does not exist"),
     "truncated, detect": (truncate, f"{DETECT} c.csv", "a.tif is truncated"),
     "truncated, train": (truncate, f"{TRAIN} m", "a.tif is truncated"),
-    "NaN, detect": (
-        add_nan,
+    "infinity, detect": (
+        add_infinity,
         f"{DETECT} new/c.csv",
-        "NaN or infinite values, such as at voxel (19, 3, 4)",
+        "infinite values, such as at voxel (19, 3, 4)",
     ),
-    "NaN, train": (add_nan, f"{TRAIN} m", "a.tif holds NaN"),
-    "points outside": (writing("data/a.csv", "z,y,x\n30,2,1"), f"{TRAIN} m", "outside a.tif"),
+    "infinity, train": (add_infinity, f"{TRAIN} m", "a.tif holds infinite"),
+    "points outside": (writing("data/a.csv", "z,y,x\n30,2,1"), f"{TRAIN} m", "outside data/a.tif"),
     "no points file": (lambda f: (f / "data/a.csv").unlink(), f"{TRAIN} m", "has no points file"),
     "no points": (writing("data/a.csv", ""), f"{TRAIN} m", "all empty"),
     "no voxel size, detect": (None, "detect data/a.tif --diameter 9 -o c.csv", "--voxel-size"),
@@ -134,8 +134,8 @@ MISTAKES = {
     "over the image": (None, f"{DETECT} data/a.tif", "would replace the input"),
     "over the labels": (None, f"{DETECT} data/a.csv", "would replace"),
     "over a folder's labels": (None, f"detect data {SIZES} -o data", "would replace"),
-    "over other JSON": (writing("c.json", "{}"), f"{DETECT} c.csv", "would replace c.json"),
-    "over the data": (None, f"{TRAIN} data", "other things than a model"),
+    "over other JSON": (writing("c.json", "{}"), f"{DETECT} c.csv", "c.json holds something else"),
+    "over the data": (None, f"{TRAIN} data", "than jaxcell's own model"),
     "two budgets": (None, f"{TRAIN} m --minutes 1 --steps 5", "not both"),
     "missing mask": (None, f"{DETECT} c.csv --mask m.tif", "m.tif does not exist"),
     "empty mask": (writing_mask(0, 20), f"{DETECT} c.csv --mask m.ome.tif", "0 everywhere"),

@@ -69,15 +69,16 @@ def test_a_failed_conversion_continues_and_no_image_is_replaced(tmp_path, monkey
     start = good.index(b"\xff\x52")  # the coding style, which follows the size
     (folder / "0028.jp2").write_bytes(good[:start] + bytes(40) + good[start + 40 :])
     with pytest.raises(InputError, match=r"0028\.jp2 cannot be read"):
-        jaxcell.convert(folder, target, voxel_size=1)
+        jaxcell.convert(folder, target, voxel_size=(1, 1, 1))
     assert not target.exists()
     with pytest.raises(InputError, match="another voxel size"):
-        jaxcell.convert(folder, target, voxel_size=2)
+        jaxcell.convert(folder, target, voxel_size=(2, 2, 2))
     (folder / "0028.jp2").write_bytes(good)
-    (folder / "0001.jp2").write_bytes((folder / "0002.jp2").read_bytes())  # is not read again
-    jaxcell.convert(folder, target, voxel_size=1)
+    (folder / "0001.jp2").write_bytes((folder / "0002.jp2").read_bytes())
+    array[1] = array[2]  # although the stopped run had written that plane
+    jaxcell.convert(folder, target, voxel_size=(1, 1, 1))
     np.testing.assert_array_equal(zarr.open_group(target, mode="r")["0"][:], array)
-    with pytest.raises(InputError, match="exists already"):
+    with pytest.raises(InputError, match="would replace"):
         jaxcell.convert(folder, target, voxel_size=1)
     with pytest.raises(InputError, match="would replace the input"):
         jaxcell.convert(target / "0", target)

@@ -169,7 +169,7 @@ def test_no_input_and_no_edited_result_is_replaced(labels):
     count(output="c.csv")
     count(output="c.csv", ontology="tree.csv")
     Path("c.csv").write_text("my notes")
-    with pytest.raises(InputError, match="edited"):
+    with pytest.raises(InputError, match="was corrected since"):
         count(output="c.csv")
     assert Path("c.csv").read_text() == "my notes"
 

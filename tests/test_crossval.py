@@ -13,6 +13,7 @@ from jaxcell import InputError, TrainingConfig
 from jaxcell.cli import main
 from jaxcell.io.groups import read_groups
 from jaxcell.phantoms import make_phantom
+from jaxcell.training.fit import Fitted
 from jaxcell.training.folds import make_folds
 from jaxcell.training.procedure import Training
 
@@ -75,7 +76,7 @@ def test_a_stopped_cross_validation_keeps_its_finished_folds(tmp_path, monkeypat
         seen.append("".join(item.name for item in training.dataset))
         if len(seen) == 2:
             raise KeyboardInterrupt
-        return models[2]
+        return Fitted(models[2], [], [])
 
     monkeypatch.setattr(Training, "run", run)
     with pytest.raises(KeyboardInterrupt):

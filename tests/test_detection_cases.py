@@ -75,7 +75,7 @@ def test_zero_padding_around_tissue_changes_no_count(model, ndim):
 @pytest.mark.parametrize("model", ["trained", "bundled"], indirect=True)
 def test_a_model_trained_on_a_crop_finds_its_cells_in_the_whole(model, ndim, labelled):
     crop = jaxcell.open_image(labelled[ndim] / "a.tif")
-    voxels = crop.read(jaxcell.geometry.Box.whole(crop.shape))
+    voxels = crop[...]
     corner = np.array((24, 96, 120)[-ndim:])
     whole = scene(LARGE[ndim], [])
     whole[tuple(map(slice, corner, corner + crop.shape))] = voxels
@@ -205,7 +205,7 @@ def test_gain_offset_and_polarity_do_not_matter(model, ndim):
 def test_the_volume_is_never_read_whole(models, monkeypatch):
     monkeypatch.setattr("jaxcell.blockwise.plan.MAX_ACCELERATOR_BINS", {2: 640**2})
     image, largest = scene((1500, 1500), []), []
-    plane = jaxcell.open_image(np.tile(image, (2, 2)), VOXEL_SIZE[2])
+    plane = jaxcell.open_image(np.tile(image, (2, 3)), VOXEL_SIZE[2])
 
     def read(box):
         largest.append(math.prod(box.shape))

@@ -96,7 +96,7 @@ def test_a_printers_dpi_is_no_voxel_size(tmp_path):
 def test_time_points_are_not_taken_for_planes(tmp_path):
     stack = voxels(5, 9, 8)
     tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "TYX"})
-    with pytest.raises(InputError, match=r"5 time points.*`axes` zyx"):
+    with pytest.raises(InputError, match=r"5 time points.*`axes='zyx'`"):
         open_image(tmp_path / "a.tif")
     assert_holds(open_image(tmp_path / "a.tif", axes="ZYX"), stack)
 

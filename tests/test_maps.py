@@ -47,7 +47,7 @@ def test_the_command_writes_a_calibrated_image_and_a_figure(tmp_path):
         ({"value": "area"}, "Did you mean area_um2"),
         ({"bin_size": 1e-4}, "limit is"),
         ({"bin_size": "1,2,3"}, "one for each of 2"),
-        ({"voxel_size": None}, "--voxel-size"),
+        ({"voxel_size": None}, "`voxel_size`"),
         ({"output": "section.tif"}, r"section\.png holds something else"),
     ],
 )

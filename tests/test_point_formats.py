@@ -183,7 +183,7 @@ def test_options_say_what_a_file_leaves_open(save):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.csv", FILES["imaris.csv"], "--voxel-size"),
+        ("a.csv", FILES["imaris.csv"], "`voxel_size`"),
         ("a.csv", " ,Area,X,Y\n1,5,2,3\n", "in µm or in pixels"),
         ("a.csv", "x,y,z (µm)\n1,2,3\n", "another unit"),
         ("a.csv", "index,shape-type,vertex-index,axis-0,axis-1\n0,line,0,1,2\n", "shapes"),
@@ -191,11 +191,11 @@ def test_options_say_what_a_file_leaves_open(save):
         ("a.xml", FILES["counter.xml"][:-9], "truncated"),
         ("a.xml", "<svg/>", "not from Cell Counter"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY e SYSTEM "b.txt">]><mbf>&e;</mbf>', "undefined entity"),
-        ("a.xml", "<mbf><marker><point x='1' y='1' z='1'/></marker></mbf>", "--corner"),
+        ("a.xml", "<mbf><marker><point x='1' y='1' z='1'/></marker></mbf>", "`corner`"),
         ("a.roi", roi(3, 0, 0, 9, 9), "only lines"),
         ("a.roi", b"nothing", "damaged"),
         ("a.geojson", "[" * 100_000, "damaged"),
-        ("a.xlsx", b"PK", "CSV UTF-8"),
+        ("a.xlsx", b"PK", "as a workbook"),
     ],
     ids=lambda value: str(value)[:12],
 )
@@ -210,7 +210,7 @@ def test_a_table_keeps_its_columns_and_nothing_is_replaced(save, tmp_path):
     assert table == {"y": [2, 4], "x": [1.5, 3], "Note": ["=SUM(A1)", "b"], "Score": [0.25, None]}
     for _ in range(2):
         assert "'=SUM" in jaxcell.convert("a.parquet", "b.csv").read_text()
-    with pytest.raises(InputError, match="may hold corrections"):
+    with pytest.raises(InputError, match="was corrected since"):
         jaxcell.convert("a.parquet", "a.csv")
     assert (tmp_path / "a.csv").read_text().startswith("Note;X")
 

@@ -66,7 +66,7 @@ def test_a_folder_is_filtered_table_by_table_and_hand_marks_stay(table, tmp_path
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({}, "Give --threshold"),
+        ({}, "Give `threshold`"),
         ({"threshold": 0.01}, "jaxcell detect"),
         ({"min": "contrast"}, "a column and a number"),
         ({"max": {"colour": 1}}, "colour"),
@@ -104,7 +104,7 @@ def test_unchanged_suggestions_are_refused_until_they_are_checked(tmp_path, capl
     first, second = (crop.with_suffix(".csv") for crop in crops)
     first.write_text(first.read_text() + "3,3\n")
     for run in jaxcell.train, jaxcell.crossval, lambda *a, **k: jaxcell.tune("bundled", *a, **k):
-        with pytest.raises(jaxcell.InputError, match=f"^{second.name} .* --checked"):
+        with pytest.raises(jaxcell.InputError, match=f"^{second.name} .* `checked=True`"):
             run(tmp_path, diameter=14)
     jaxcell.tune("bundled", tmp_path, diameter=14, checked=True, trials=1)
     assert "too few to judge" in caplog.text

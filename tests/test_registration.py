@@ -104,9 +104,9 @@ def test_a_wrong_orientation_is_named(atlas, brain, caplog, monkeypatch):
     [
         ({"orientation": "pal"}, "one each of"),
         ({"voxel_size": 0.016}, "both voxel sizes"),
-        ({"resolution": 100}, "finer --resolution"),
+        ({"resolution": 100}, "finer `resolution`"),
         ({"memory": "1MB"}, "too little"),
-        ({"atlas": IDS, "atlas_voxel_size": 20}, "--atlas-orientation"),
+        ({"atlas": IDS, "atlas_voxel_size": 20}, "`atlas_orientation`"),
         ({"template": TEMPLATE[:30]}, "same space"),
     ],
 )

@@ -95,7 +95,7 @@ def test_other_centres_are_found_once_whatever_the_blocks(monkeypatch, centres):
 
 
 def test_centres_that_do_not_suit_the_model_are_refused():
-    with pytest.raises(InputError, match="components needs a model"):
+    with pytest.raises(InputError, match="components'` needs a model"):
         detect(np.zeros((50, 50)), "none", centres="components")
 
 

@@ -110,10 +110,10 @@ def test_markers_are_scored_with_the_forbidden_sides(tmp_path, monkeypatch, caps
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"frame": 200}, "larger than --grid"),
+        ({"frame": 200}, "larger than `grid`"),
         ({"height": 170, "guard": 20}, "higher than 180"),
         ({"frame": 0.04}, "It is in µm"),
-        ({"every": 2}, "--ssf"),
+        ({"every": 2}, "`ssf`"),
         ({"ssf": 10}, "one in ten"),
     ],
 )

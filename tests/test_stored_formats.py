@@ -104,5 +104,5 @@ def test_a_version_1_note_of_suggestions_is_heeded(tmp_path):
     shutil.copy(STORED / "suggested-v1.json", tmp_path / "suggested.json")
     shutil.copy(STORED / "phantom.png", tmp_path / "a.png")
     shutil.copy(STORED / "cells-v1.csv", tmp_path / "a.csv")
-    with pytest.raises(jaxcell.InputError, match="`checked`"):
+    with pytest.raises(jaxcell.InputError, match="`checked=True`"):
         jaxcell.train(tmp_path, voxel_size=0.7)

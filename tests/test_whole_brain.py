@@ -93,14 +93,14 @@ def blob_command(planes, table):
 
 
 def finished_blocks(table):
-    return len(Results(list(table.parent.glob("*.run/*.journal"))))
+    return len(Results(list(table.parent.glob("*.run/*.journal"))).of_part(0))
 
 
 def test_the_least_budget_that_a_refusal_names_gives_the_same_cells(planes, whole, tmp_path):
     with pytest.raises(InputError, match="too little for one block") as refusal:
         jaxcell.detect(planes, tmp_path / "a.csv", memory="100MB", **BLOBS)
     assert not names_in(tmp_path)
-    least = re.search(r"--memory (\S+)", str(refusal.value))[1]
+    least = re.search(r"`memory='(\S+)'", str(refusal.value))[1]
     assert_same(jaxcell.detect(planes, tmp_path / "a.csv", memory=least, **BLOBS), whole)
     assert names_in(tmp_path) == ["a.csv", "a.json"]
 

@@ -19,11 +19,9 @@ NEAR_MISS = 0.5
 MEASURES = ("score", "radius_um", "intensity", "contrast")
 
 
-def row_type(ndim: int, descriptors: Sequence[str] = ()) -> np.dtype:
-    # A slide's positions in µm need more digits than a float32 has.
-    more = [(name, "f8" if name.startswith("centroid") else "f4") for name in descriptors]
-    fields = [("positions", "f8", ndim), *((name, "f4") for name in MEASURES), *more]
-    return np.dtype(fields + ([("id", "i8")] if more else []), align=True)
+def row_type(ndim: int, more: Sequence[tuple[str, Any]] = ()) -> np.dtype:
+    """`more` has the names and types of further columns."""
+    return np.dtype([("positions", "f8", ndim), *((n, "f4") for n in MEASURES), *more], align=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +31,8 @@ class Cells:
     `positions` are (z, y, x) or (y, x) in voxels of the input. `record` holds the input, model and
     settings, as saved beside the table. `np.asarray(cells)` gives the positions.
 
-    `segment` adds `descriptors`, by column and with each cell's `id`, and may add their `labels`.
+    `descriptors` are further columns: the `class`, measured channels, and from `segment` each
+    cell's `id` and shape. `segment` may also add their `labels`.
 
     >>> cells = Cells(np.eye(2), np.array([0.3, 0.8]), np.ones(2), np.ones(2), (0.5, 0.5))
     >>> cells[cells.score > 0.5].to_pandas()[["y", "x", "score"]].values.tolist()

@@ -22,14 +22,16 @@ class Channels:
     colour: bool = False
 
     @classmethod
-    def of(cls, channel: Any = None, background: Any = None) -> "Channels":
+    def of(
+        cls, channel: Any = None, background: Any = None, option: str = "`channel`"
+    ) -> "Channels":
         """From a number, a sequence or text.
 
         >>> Channels.of("0, 1", 2).indices
         (0, 1, 2)
         """
         signal, others = (
-            _numbers(channel, "`channel`"),
+            _numbers(channel, option),
             _numbers(background, "`background_channel`"),
         )
         if len(others) > 1 or (others and not signal):
@@ -37,7 +39,7 @@ class Channels:
         every = signal + others
         if len(set(every)) < len(every) or len(every) > MAX_CHANNELS:
             raise InputError(
-                f"Name each channel once in `channel` and `background_channel`, and at most "
+                f"Name each channel once in {option} and `background_channel`, and at most "
                 f"{MAX_CHANNELS} in all."
             )
         return cls(signal, others[0] if others else None, colour=not signal)

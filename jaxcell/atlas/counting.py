@@ -1,111 +1,160 @@
-"""What a count needs: the registered regions, those that are chosen, and each cell's own."""
+"""One table of cells in its regions: drawn, of a label image, or of an atlas."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 
-from jaxcell._core import InputError, listed, log, times
-from jaxcell._core.geometry import as_voxel_size, differ
-from jaxcell.atlas.counts import NO_REGION, SIDES, describe_regions, ids_and_sides
+from jaxcell._core import InputError, Json, LengthsLike, listed, log, round_up, times
+from jaxcell.atlas.counts import EXCLUDED, NO_REGION, Tally, ids_and_sides, keys_of, tally
+from jaxcell.atlas.drawn import DrawnRegions, areas_on
 from jaxcell.atlas.ontology import Ontology
-from jaxcell.atlas.parcellations import Brainreg, Parcellation, from_warp, in_pieces
-from jaxcell.atlas.reference import Atlas
-from jaxcell.atlas.registration import load_registration
-from jaxcell.blockwise import Budget
-from jaxcell.io import is_path, local_paths
-from jaxcell.io.cell_tables import table_writer
+from jaxcell.atlas.parcellations import Parcellation, ToAtlas, fitted_labels, from_labels
+from jaxcell.atlas.searched import Searched
+from jaxcell.atlas.slabs import Slab
+from jaxcell.blockwise import Mask
+from jaxcell.io import Volume, local_paths, recorded_name
+from jaxcell.io.formats import is_folder
+from jaxcell.io.labels import open_labels
 from jaxcell.io.located import ImageGeometry
-from jaxcell.io.tables import as_text
-
-ATLAS_COLUMNS = ("from_anterior_um", "from_superior_um", "from_right_um")
+from jaxcell.io.polygons import is_drawn
 
 
-def registered_regions(
-    registration: Any,
-    atlas: Any,
-    given: Mapping[str, Any],
-    orientation: str | None,
-    image: ImageGeometry,
-) -> tuple[Parcellation, Atlas | None]:
-    if len(image.voxel_size) != 3:
-        raise InputError(f"{image.name} is 2D, and a registration is of a volume.")
-    budget, name = Budget.of(), str(registration) if is_path(registration) else "The registration"
-    if is_path(registration) and Path(registration, "registration.json").exists():
-        registration = load_registration(registration)
-    if not is_path(registration):
-        recorded, warp = registration.record["atlas"], registration.to_atlas
-        if atlas is None and not any(map(Path.exists, local_paths(recorded["annotation"]))):
-            raise InputError(f"The atlas of {name} is not where it was. Give `atlas`.")
-        reference = Atlas.open(recorded if atlas is None else atlas, **given)
-        if differ(reference.extent, recorded["extent"], 0):
-            raise InputError(
-                f"{name} is to an atlas of {times(recorded['extent'])} µm, and "
-                f"{reference.labels.name} spans {times(reference.extent)}. Give the same atlas."
-            )
-        cure = "Give the registration of the same brain, or check `voxel_size`."
-        image.check_extent(name, warp.extent, registration.record["voxel_size"], cure)
-        annotation = replace(
-            reference.read_annotation(budget), imaged=registration.record.get("hemisphere")
+@dataclass(frozen=True)
+class Exclusion:
+    """Folds and tears: an `area` that was drawn, or else a mask of what is `kept`."""
+
+    area: shapely.Geometry | None = None
+    kept: Mask | None = None
+
+    @classmethod
+    def of(cls, given: Any, image: ImageGeometry) -> "Exclusion":
+        if given is None:
+            return cls()
+        if is_drawn(given):
+            area = shapely.union_all([each.outline for each in areas_on(Path(given), image)])
+            return cls(area or None)
+        marked = open_labels(given)
+        if marked.ndim > len(image.voxel_size) or not image.shape:
+            raise InputError(f"{marked.name} is no mask that fits the image of {image.name}.")
+        check_covers(marked, image)
+        return cls(
+            kept=Mask.read(replace(marked, read=lambda box: marked.read(box) == 0), image.shape)
         )
-        if warning := registration.record.get("warning"):
-            log.warning("%s: %s", name, warning)
-        return replace(from_warp(warp, annotation, name), warning=warning), reference
 
-    step = given["voxel_size"] and as_voxel_size(given["voxel_size"], 3, "The atlas")
-    brainreg = Brainreg.open(Path(registration), orientation, step)
-    found = None if atlas is None else Atlas.open(atlas, **given)
-    if found:
-        own = tuple(np.take(found.labels.known_voxel_size, found.order).tolist())
-        # An atlas's name has one length, even where its voxels have three.
-        if (max(own) > 1.01 * min(own) and not step) or not (brainreg.step or image.shape):
-            brainreg = replace(brainreg, step=own)
-    if found and brainreg.has_fields:
-        return from_warp(brainreg.warp(image, budget), found.read_annotation(budget), name), found
-    warp = brainreg.warp(image, budget) if brainreg.has_fields else None
-    return replace(brainreg.parcellation(image), warp=warp), found
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        if self.kept:
+            return ~self.kept.contains(points)
+        return shapely.contains_xy(self.area, points[:, :-3:-1] + 0.5)
 
 
-def check_known(ids: set[int], ontology: Ontology | None, parcellation: Parcellation) -> None:
+def check_covers(mask: Volume, image: ImageGeometry) -> None:
+    """At any resolution."""
+    zoom = np.divide((image.shape or ())[-2:], mask.shape[-2:])
+    if np.ptp(zoom) > zoom.mean() * (0.02 + 1 / min(mask.shape[-2:])):
+        raise InputError(
+            f"{mask.name} is {times(mask.shape)}, and the image of {image.name} "
+            f"{times(image.shape or ())}. A mask covers the whole image."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """`keys` are those of the slab's cells."""
+
+    slab: Slab
+    keys: np.ndarray
+    tally: Tally
+    ontology: Ontology | None
+    warp: ToAtlas | None
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A slab that has been checked against its `regions`, which are made when they are counted."""
+
+    slab: Slab
+    regions: Callable[[], Parcellation | DrawnRegions]
+    exclusion: Exclusion
+    ontology: Ontology | None
+    inputs: list[Path]
+    facts: Json
+
+    @classmethod
+    def in_regions(
+        cls,
+        slab: Slab,
+        regions: Any,
+        exclude: Any,
+        tree: Ontology | None,
+        size: LengthsLike | None,
+        hemispheres: Any,
+    ) -> "Placed":
+        """In a label image, whose voxels have this `size`, or in what was drawn."""
+        own, excluded = slab.own(regions, "areas"), slab.own(exclude, "exclude")
+        inputs = local_paths(own, excluded)
+        facts: Json = {"regions": recorded_name(own), "exclude": recorded_name(excluded)}
+        if not is_drawn(own):
+            labels = fitted_labels(own, size, slab.image)
+            shape = slab.image.shape or round_up(np.rint(labels.extent / slab.image.voxel_size), 1)
+            slab = replace(slab, image=slab.image._replace(shape=shape))
+            facts |= {"regions_voxel_size": labels.known_voxel_size}
+            made = partial(from_labels, labels, hemispheres)
+            return cls(slab, made, Exclusion.of(excluded, slab.image), tree, inputs, facts)
+        if size is not None or hemispheres is not None:
+            raise InputError("`hemispheres` and `regions_voxel_size` go with a label image.")
+        exclusion = Exclusion.of(excluded, slab.image)
+        drawn = DrawnRegions.of(Path(own), slab.image, tree, exclusion.area)
+        return cls(slab, lambda: drawn, exclusion, drawn.ontology, inputs, facts | {"drawn": True})
+
+    @classmethod
+    def in_atlas(
+        cls, slab: Slab, regions: Callable[[], Parcellation], exclude: Any, tree: Ontology | None
+    ) -> "Placed":
+        excluded = slab.own(exclude, "exclude")
+        exclusion, facts = Exclusion.of(excluded, slab.image), {"exclude": recorded_name(excluded)}
+        if exclusion.area and not slab.image.shape:
+            raise InputError(f"Nothing records the image of {slab.image.name}, as `exclude` needs.")
+        return cls(slab, regions, exclusion, tree, local_paths(excluded), facts)
+
+    def count(self, regions: Parcellation | DrawnRegions) -> Counted:
+        slab, image, classes = self.slab, self.slab.image, self.slab.classes
+        keys = regions.keys_at(slab.points, image.voxel_size)
+        keys[self.exclusion.contains(slab.points)] = keys_of(EXCLUDED)
+        cells = {"": tally(keys)} | {
+            name: tally(keys[classes.of_type(name)]) for name in classes.types
+        }
+        if isinstance(regions, DrawnRegions):  # they have the excluded area cut out
+            sizes, lines, warp = (
+                regions.sizes(Searched.of(image, self.exclusion.kept)),
+                regions.lines,
+                None,
+            )
+        else:
+            sizes = regions.sizes(Searched.of(image, self.exclusion.kept, self.exclusion.area))
+            lines, warp = {}, regions.warp
+            _check_known({ids_and_sides(key)[0] for key in sizes}, self.ontology, regions.keys.name)
+        found = Tally(cells, sizes, len(image.voxel_size), regions.has_sides, lines)
+        return Counted(slab, keys, found, self.ontology, warp)
+
+
+def _check_known(ids: set[int], ontology: Ontology | None, name: str) -> None:
     ids -= NO_REGION.keys()
     if ontology and (unknown := sorted(ids - ontology.names.keys())):
         lack = f"{ontology.source} lacks the regions {listed(unknown, 5)}"
         if len(unknown) > len(ids) / 2:
-            raise InputError(f"{lack} of {parcellation.keys.name}. Give the labels' own ontology.")
+            raise InputError(f"{lack} of {name}. Give the labels' own ontology.")
         log.warning("%s. They are counted under their ids, and in no parent.", lack)
 
 
-def write_assigned(
-    path: Path,
-    points: np.ndarray,
-    keys: np.ndarray,
-    image: ImageGeometry,
-    parcellation: Parcellation,
-    ontology: Ontology | None,
-) -> None:
-    """The rows are those of the cells' table, in its order."""
-    import pyarrow
-
-    def words(texts: Any, index: np.ndarray) -> Any:
-        safe = map(as_text if path.suffix.lower() == ".csv" else str, texts)
-        return pyarrow.DictionaryArray.from_arrays(index, pyarrow.array(safe, pyarrow.string()))
-
-    ids, sides = ids_and_sides(keys)
-    columns = dict(zip("zyx"[-points.shape[1] :], points.T, strict=True)) | {"region_id": ids}
-    if ontology:
-        present = np.unique(ids)
-        columns["acronym"] = words(
-            describe_regions(present, ontology)["acronym"], present.searchsorted(ids)
-        )
-    if parcellation.has_sides:
-        columns["hemisphere"] = words(SIDES, sides)
-    if warp := parcellation.warp:
-        places = (points + 0.5) * image.voxel_size
-        moved = in_pieces(warp)(places).round(1)
-        is_beyond = ((places < 0) | (places > warp.extent)).any(axis=1)
-        for name, along in zip(ATLAS_COLUMNS, moved.T, strict=True):
-            columns[name] = pyarrow.array(along, mask=is_beyond)
-    with table_writer(path, pyarrow.table(columns)):
-        pass
+def check_all_excluded(exclude: Any, each: Iterable[Placed]) -> None:
+    """A section needs no file, so one that is misnamed would be passed over."""
+    if is_folder(exclude):
+        used = {path for own in each for path in own.inputs}
+        for path in Path(exclude).iterdir():
+            if is_drawn(path) and path.suffix.lower() != ".json" and path.resolve() not in used:
+                raise InputError(f"{path} is of no table of cells. Name it as its section.")

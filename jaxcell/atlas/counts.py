@@ -2,15 +2,22 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from jaxcell._core import Findings, Lengths, ratio
+from jaxcell._core import Findings, ratio
+from jaxcell._core.classes import markers_in
 from jaxcell.atlas.ontology import Ontology
 
-UNLABELLED, OUTSIDE, OTHER = 0, -1, -2
-NO_REGION = {OTHER: "other regions", UNLABELLED: "unlabelled", OUTSIDE: "outside"}
+UNLABELLED, OUTSIDE, OTHER, EXCLUDED = 0, -1, -2, -3
+NO_REGION = {
+    EXCLUDED: "excluded",
+    OTHER: "other regions",
+    UNLABELLED: "unlabelled",
+    OUTSIDE: "outside",
+}
 # As BrainGlobe numbers them. 0 is neither.
 LEFT, RIGHT = 1, 2
 SIDES = ("", "left", "right")
@@ -42,21 +49,39 @@ def size_names(ndim: int) -> tuple[str, str]:
     return ("volume_mm3", "density_per_mm3") if ndim == 3 else ("area_mm2", "density_per_mm2")
 
 
-def count_table(
-    cells: Mapping[int, int],
-    voxels: Mapping[int, int],
-    voxel_size: Lengths,
-    ontology: Ontology | None = None,
-    chosen: Collection[int] = (),
-    has_sides: bool = False,
-) -> Findings:
-    """From the numbers of cells and voxels by key. Every cell is in the `cells` of one row.
+@dataclass(frozen=True)
+class Tally:
+    """By key, the mm² or mm³ and the `cells` of each type, where "" is all. Tallies add up.
 
-    With `chosen` regions, that row is its nearest ancestor among them.
+    The id in a key is a region, or else stands for one of the `lines` of regions.
     """
+
+    cells: dict[str, Counter[int]]
+    sizes: Counter[int]
+    ndim: int
+    has_sides: bool = False
+    lines: dict[int, list[int]] = field(default_factory=dict)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        types, sizes = self.cells | other.cells, self.sizes.copy()
+        cells = {n: self.cells.get(n, Counter()) + other.cells.get(n, Counter()) for n in types}
+        sizes.update(other.sizes)
+        return Tally(
+            cells, sizes, self.ndim, self.has_sides or other.has_sides, self.lines | other.lines
+        )
+
+
+def share_name(marker: str, among: str) -> str:
+    return f"share_{marker}_of_{among}"
+
+
+def count_table(
+    found: Tally, ontology: Ontology | None = None, chosen: Collection[int] = ()
+) -> Findings:
+    """Every cell is in the `cells` of one row: with `chosen` regions, its nearest among them."""
     lineage = ontology.lineage if ontology else lambda number: [number]
-    present = {ids_and_sides(key)[0] for key in (*cells, *voxels)} - NO_REGION.keys()
-    lines = {number: lineage(number) for number in present}
+    present = {ids_and_sides(key)[0] for key in (*found.cells[""], *found.sizes)}
+    lines = {n: found.lines.get(n) or lineage(n) for n in present - NO_REGION.keys()}
     if chosen:
         lines = {n: [a for a in line if a in chosen] or [OTHER] for n, line in lines.items()}
         regions = [*chosen, OTHER]
@@ -64,30 +89,41 @@ def count_table(
         wanted = {ancestor for line in lines.values() for ancestor in line}
         known = [number for number in (ontology.names if ontology else ()) if number in wanted]
         regions = known + sorted(wanted.difference(known))
-    row_of = {number: row for row, number in enumerate([*regions, UNLABELLED, OUTSIDE])}
+    regions += [*present & {EXCLUDED}, UNLABELLED, OUTSIDE]
+    row_of = {number: row for row, number in enumerate(regions)}
 
-    # By row, direct or with descendants, cells or voxels, and side.
-    totals = np.zeros((len(row_of), 2, 2, len(SIDES)))
-    for measure, counts in enumerate([cells, voxels]):
+    # By row, direct or with descendants, the size or a type of cells, and side.
+    totals = np.zeros((len(row_of), 2, 1 + len(found.cells), len(SIDES)))
+    for measure, counts in enumerate([found.sizes, *found.cells.values()]):
         for key, count in counts.items():
             number, side = ids_and_sides(key)
             rows = [row_of[region] for region in lines.get(number, [number])]
             totals[rows[0], 0, measure, side] += count
             totals[rows, 1, measure, side] += count
     totals[..., 0] = totals.sum(axis=-1)
+    ids = np.array(regions)
+    totals[np.isin(ids, [OUTSIDE, EXCLUDED]), :, 0] = np.nan
 
-    ids = np.array(list(row_of))
     columns = {"region_id": ids, **describe_regions(ids, ontology)}
-    size, density = size_names(len(voxel_size))
-    voxel = np.prod(np.divide(voxel_size, 1000))
-    for side, side_name in enumerate(SIDES if has_sides else SIDES[:1]):
+    for side, side_name in enumerate(SIDES if found.has_sides else SIDES[:1]):
         for scope, ending in enumerate(["", DESCENDANTS] if ontology else [""]):
             ending = (f"_{side_name}" if side else "") + ending
-            found, room = totals[:, scope, :, side].T
-            room = np.where(ids == OUTSIDE, np.nan, room * voxel)
-            columns |= {f"cells{ending}": found.astype(np.int64), size + ending: room}
-            columns[density + ending] = ratio(found, room)
+            room, *cells = totals[:, scope, :, side].T
+            own = _measures(dict(zip(found.cells, cells, strict=True)), room, found.ndim)
+            columns |= {name + ending: values for name, values in own.items()}
     return Findings(columns)
+
+
+def _measures(cells: dict[str, np.ndarray], room: np.ndarray, ndim: int) -> dict[str, np.ndarray]:
+    (size, density), columns = size_names(ndim), dict[str, np.ndarray]()
+    for name, found in cells.items():
+        ending = name and f"_{name}"
+        columns |= {f"cells{ending}": found.astype(np.int64), size: room}
+        columns[density + ending] = ratio(found, room)
+        if len(pair := markers_in(name)) == 2:
+            for marker, among in pair, pair[::-1]:
+                columns[share_name(marker, among)] = ratio(found, cells[among])
+    return columns
 
 
 def describe_regions(ids: np.ndarray, ontology: Ontology | None) -> dict[str, np.ndarray]:

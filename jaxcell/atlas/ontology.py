@@ -1,7 +1,7 @@
 """The tree of an atlas's regions."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import cast
 
 from jaxcell._core import InputError
@@ -9,14 +9,16 @@ from jaxcell._core.types import TableLike
 from jaxcell.io.tables import WORKBOOK_SUFFIXES, composed, is_data_frame, read_names, table_source
 
 MAX_DEPTH = 100
+# A region's id, parent, acronym and name.
+Row = tuple[int, int | None, str, str]
 # Ids, acronyms or names: in a list, between commas, or in a table.
 RegionsLike = Iterable[int | str] | TableLike
 
 
 class Ontology:
-    """From each region's id, parent, acronym and name. `source` names it in messages."""
+    """`source` names it in messages."""
 
-    def __init__(self, regions: Iterable[tuple[int, int | None, str, str]], source: str) -> None:
+    def __init__(self, regions: Iterable[Row], source: str) -> None:
         self.source = source
         self.parents: dict[int, int | None] = {}
         self.acronyms: dict[int, str] = {}
@@ -31,6 +33,31 @@ class Ontology:
             raise InputError(f"{source} lists no region.")
         for number in self.parents:
             self.lineage(number)
+
+    @classmethod
+    def joined(cls, trees: Sequence["Ontology"]) -> "Ontology":
+        trees = list(dict.fromkeys(trees))
+        return (
+            trees[0]
+            if len(trees) == 1
+            else cls.of_rows((row for tree in trees for row in tree.rows), trees[0].source)
+        )
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[Row], source: str) -> "Ontology":
+        """They may repeat. A region keeps its first parent that closes no circle."""
+        kept: dict[int, Row] = {}
+        for number, parent, *words in rows:
+            if number not in kept or kept[number][1] is None:
+                above = parent
+                while above in kept and above != number:
+                    above = kept[above][1]
+                kept[number] = number, None if above == number else parent, words[0], words[1]
+        return cls(kept.values(), source)
+
+    @property
+    def rows(self) -> list[Row]:
+        return [(n, self.parents[n], self.acronyms[n], self.names[n]) for n in self.names]
 
     def lineage(self, number: int) -> list[int]:
         """A region and its ancestors, the nearest first."""

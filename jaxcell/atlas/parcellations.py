@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -35,6 +35,15 @@ BRAINREG_FIELDS = tuple(f"deformation_field_{axis}.tiff" for axis in range(3))
 BRAINREG_LABELS, BRAINREG_SIDES = "registered_atlas.tiff", "registered_hemispheres.tiff"
 
 
+class ToAtlas(Protocol):
+    """From µm in a sample of this `extent`, to µm in the atlas."""
+
+    @property
+    def extent(self) -> np.ndarray: ...
+
+    def __call__(self, points: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class Parcellation:
     """`keys` has the region and hemisphere of each voxel of the sample.
@@ -45,7 +54,7 @@ class Parcellation:
 
     keys: Volume
     has_sides: bool = False
-    warp: Warp | None = None
+    warp: ToAtlas | None = None
     annotation: Annotation | None = None
     warning: str | None = None
 
@@ -61,7 +70,12 @@ class Parcellation:
             keys[inside] = values_at(self.keys, places[inside].astype(np.int64))
         return keys
 
-    def voxels(
+    def sizes(self, searched: Searched | None, axes: Sequence[int] | None = None) -> Counter[int]:
+        """Of each key, in mm² or mm³."""
+        voxel = float(np.prod(np.divide(self.keys.known_voxel_size, 1000)))
+        return Counter({key: n * voxel for key, n in self._voxels(searched, axes).items()})
+
+    def _voxels(
         self, searched: Searched | None = None, axes: Sequence[int] | None = None
     ) -> Counter[int]:
         """Of each key, as far as they were `searched`. They lie along these `axes` of the image."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,22 +13,31 @@ from jaxcell.blockwise import Mask
 from jaxcell.io import open_image
 from jaxcell.io.located import ImageGeometry
 
+if TYPE_CHECKING:
+    from shapely import Geometry
+
 # A grid's voxels are looked at in at most this many points together.
 MAX_POINTS = 1 << 23
 
 
 @dataclass(frozen=True)
 class Searched:
-    """What all the `masks` hold, from `least` to `most` voxels along each axis."""
+    """What all the `masks` hold, from `least` to `most` voxels along each axis.
+
+    `excluded` is an area that was drawn, as x and y from the image's corner.
+    """
 
     image: ImageGeometry
     masks: list[Mask]
     least: np.ndarray
     most: np.ndarray
+    excluded: "Geometry | None" = None
 
     @classmethod
-    def of(cls, image: ImageGeometry) -> "Searched | None":
-        """None where that is all of the image."""
+    def of(
+        cls, image: ImageGeometry, mask: Mask | None = None, excluded: "Geometry | None" = None
+    ) -> "Searched | None":
+        """None where that is all of the image. A further `mask` narrows it."""
         record, axes = image.record, "zyx"[-len(image.voxel_size) :]
         if not image.shape:
             return None
@@ -39,12 +49,14 @@ class Searched:
                     "densities need it. Put it back, or detect again."
                 )
             masks.append(Mask.read(open_image(record["mask"]), image.shape))
+        masks += [mask] if mask else []
         filters: list[Json] = [{}, *record.get("filters", [])]
         least, most = (
             np.array([pick(_limit(each, side, axis, none) for each in filters) for axis in axes])
             for side, pick, none in (("min", max, -np.inf), ("max", min, np.inf))
         )
-        return cls(image, masks, least, most) if masks or np.isfinite([least, most]).any() else None
+        is_part = masks or excluded or np.isfinite([least, most]).any()
+        return cls(image, masks, least, most, excluded) if is_part else None
 
     def shares(self, box: Box, step: Lengths, axes: Sequence[int] | None = None) -> np.ndarray:
         """Of each voxel in a box of another grid, whose `step` is in µm.
@@ -60,17 +72,25 @@ class Searched:
             parts[parts.argmax()] = -(-parts.max() // 2)
         spans = zip(start, counts, parts, widths, strict=True)
         places = [(a + (np.arange(n * k) + 0.5) / k) * width - 0.5 for a, n, k, width in spans]
-        lows, highs = np.maximum(self.least, -0.5), np.minimum(self.most, shape - 0.5)
+        blocks = self.on_lattice(places).reshape(np.c_[counts, parts].ravel())
+        means = blocks.mean(axis=tuple(range(1, blocks.ndim, 2)), dtype=np.float32)
+        return means.reshape(box.shape)
+
+    def on_lattice(self, places: Sequence[np.ndarray]) -> np.ndarray:
+        """At every combination of these positions along each axis."""
+        lows = np.maximum(self.least, -0.5)
+        highs = np.minimum(self.most, np.array(self.image.shape) - 0.5)
         within = (
             (p >= low) & (p <= high) for p, low, high in zip(places, lows, highs, strict=True)
         )
         inside = reduce(np.logical_and, np.meshgrid(*within, indexing="ij", sparse=True))
         for mask in self.masks:
             inside = inside & mask.on_lattice(places)
-        blocks = inside.reshape(np.c_[counts, parts].ravel())
-        return blocks.mean(axis=tuple(range(1, blocks.ndim, 2)), dtype=np.float32).reshape(
-            box.shape
-        )
+        if self.excluded:
+            from shapely import contains_xy
+
+            inside &= ~contains_xy(self.excluded, places[-1] + 0.5, places[-2][:, None] + 0.5)
+        return inside
 
     @property
     def share(self) -> float:

@@ -1,14 +1,15 @@
 """The cells of one slab or of a folder of them, and the files that go with each."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxcell._core import InputError, LengthsLike
+from jaxcell._core.classes import Classes, markers_of
 from jaxcell._core.geometry import parse_lengths
 from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.counts import ids_and_sides
@@ -18,14 +19,22 @@ from jaxcell.io import Volume, is_path
 from jaxcell.io.folders import files_by_stem, stem
 from jaxcell.io.formats import is_folder, is_image
 from jaxcell.io.labels import open_labels
-from jaxcell.io.located import ImageGeometry, located, tables_of
-from jaxcell.io.points import is_points
+from jaxcell.io.located import ImageGeometry, classes_of, located, tables_of
+from jaxcell.io.points import is_outlines, is_points
 
-# What a slab's name is followed by in the names of its files, the likeliest first.
-ENDINGS = {
-    "regions": ("_layers", "_labels", "_regions", ""),
-    "boxes": ("_boxes", "_regions", ""),
-    "markers": ("_markers", ""),
+
+def _is_areas(path: Path) -> bool:
+    is_drawing = path.suffix.lower() in (".zip", ".roi", ".geojson") and not is_outlines(path)
+    return is_image(path) or is_drawing
+
+
+# What a slab's name is followed by in the names of its files, the likeliest first, and their test.
+KINDS: dict[str, tuple[tuple[str, ...], Callable[[Path], bool]]] = {
+    "regions": (("_layers", "_labels", "_regions", ""), is_image),
+    "areas": (("_regions", "_RoiSet", "_rois", "_labels", ""), _is_areas),
+    "exclude": (("_exclude", "_RoiSet", ""), _is_areas),
+    "boxes": (("_boxes", "_regions", ""), is_points),
+    "markers": (("_markers", ""), is_points),
 }
 
 
@@ -35,25 +44,14 @@ class Slab:
     source: Any
     points: np.ndarray
     image: ImageGeometry
+    classes: Classes
+
+    def of_type(self, wanted: str) -> "Slab":
+        kept = self.classes.of_type(str(wanted), self.image.name)
+        return replace(self, points=self.points[kept], classes=self.classes[kept])
 
     def own(self, given: Any, kind: str = "regions") -> Any:
-        """What is `given` for this slab: a file for all, or its own from a folder or a dict."""
-        if not (isinstance(given, Mapping) or is_folder(given)):
-            return given
-        names = [self.name + ending for ending in ENDINGS[kind]]
-        if isinstance(given, Mapping):
-            found = [given[name] for name in names if name in given][:1]
-        else:
-            files, is_wanted = (
-                files_by_stem(Path(given)),
-                is_image if kind == "regions" else is_points,
-            )
-            each = (list(filter(is_wanted, files.get(name, []))) for name in names)
-            found = next(filter(None, each), [])
-        if len(found) != 1:
-            place = given if is_path(given) else "The dict"
-            raise InputError(f"{place} has {len(found)} files for {self.name}, and needs one.")
-        return found[0]
+        return file_of(self.name, given, kind)
 
     def regions(
         self, labels: Any, voxel_size: LengthsLike | None, through: int = 0
@@ -80,9 +78,8 @@ class SlabRegions:
 
     def sizes(self) -> dict[int, float]:
         """Of each region, in mm² or mm³ as the labels have them, as far as it was searched."""
-        voxel = float(np.prod(np.divide(self.labels.known_voxel_size, 1000)))
-        voxels = from_labels(self.labels).voxels(Searched.of(self.image), self.axes)
-        sizes = {ids_and_sides(key)[0]: count * voxel for key, count in sorted(voxels.items())}
+        by_key = from_labels(self.labels).sizes(Searched.of(self.image), self.axes)
+        sizes = {ids_and_sides(key)[0]: float(size) for key, size in sorted(by_key.items())}
         sizes.pop(0, None)
         if not sizes:
             raise InputError(f"{self.labels.name} is 0 everywhere. Number its regions from 1.")
@@ -90,20 +87,31 @@ class SlabRegions:
 
 
 def open_slabs(
-    cells: ManyPoints, voxel_size: LengthsLike | None, marker_origin: int | None
+    cells: ManyPoints,
+    voxel_size: LengthsLike | None,
+    marker_origin: int | None,
+    ndim: int | None = None,
 ) -> list[Slab]:
-    """In the order of the numbers in their names."""
+    """In the order of the numbers in their names, and all with the same markers.
+
+    `ndim` is the rank to take where the cells show none. Without it, they lie in their image.
+    """
     tables = tables_of(cells)
     if "" in tables:
         tables = {stem(Path(cells)) if is_path(cells) else "cells": tables[""]}
+    usual = ndim or (3 if voxel_size is None else max(2, len(parse_lengths(voxel_size))))
+    names = sorted(tables, key=by_numbers)
+    each = {name: located(tables[name], voxel_size, marker_origin, usual) for name in names}
+    recorded = [marker for _, image in each.values() for marker in image.record.get("classes", ())]
+    markers = [*recorded, *markers_of(marks.classes for marks, _ in each.values())]
     slabs: list[Slab] = []
-    for name in sorted(tables, key=by_numbers):
-        ndim = 3 if voxel_size is None else max(2, len(parse_lengths(voxel_size)))
-        marks, image = located(tables[name], voxel_size, marker_origin, ndim)
-        image.check_holds(marks.positions)
+    for name, (marks, image) in each.items():
+        if ndim is None:
+            image.check_holds(marks.positions)
         if slabs and len(image.voxel_size) != len(slabs[0].image.voxel_size):
             raise InputError(f"{image.name} and {slabs[0].image.name} are not both 2D or both 3D.")
-        slabs.append(Slab(name, tables[name], marks.positions, image))
+        classes = classes_of(marks, tables[name], list(dict.fromkeys(markers)))
+        slabs.append(Slab(name, tables[name], marks.positions, image, classes))
     return slabs
 
 
@@ -113,3 +121,24 @@ def by_numbers(name: str) -> list[Any]:
     ['s9', 's10']
     """
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def file_of(slab: str, given: Any, kind: str) -> Any:
+    """What is `given` for a slab: a file for all, or its own from a folder or a dict."""
+    if not (isinstance(given, Mapping) or is_folder(given)):
+        return given
+    names = [slab + ending for ending in KINDS[kind][0]]
+    if isinstance(given, Mapping):
+        found = [given[name] for name in names if name in given][:1]
+    else:
+        files, is_wanted = files_by_stem(Path(given)), KINDS[kind][1]
+        each = (list(filter(is_wanted, files.get(name, []))) for name in names)
+        found = next(filter(None, each), [])
+        # Beside its drawing, an image of the same stem is the section itself.
+        found = [path for path in found if not is_image(path)] or found
+    if not found and kind == "exclude":
+        return None
+    if len(found) != 1:
+        place = given if is_path(given) else "The dict"
+        raise InputError(f"{place} has {len(found)} files for {slab}, and needs one.")
+    return found[0]

@@ -49,7 +49,7 @@ class Budget:
         if least > self.memory:
             raise InputError(
                 f"{in_bytes(self.memory)} of memory is too little for one block of {name}. "
-                f"Give `memory` {in_bytes(least)} or more."
+                f"Give `memory={in_bytes(least)!r}` or more."
             )
 
     def decoders(self, volume: Volume, room: float) -> int:

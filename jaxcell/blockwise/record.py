@@ -60,6 +60,8 @@ class RunRecord:
             return
         folder = record_folder(output)
         Output(folder, "record of a run", is_unedited=_holds_a_run)
+        if folder.is_file():
+            raise InputError(f"{folder} is in the way of the run's record. Choose another name.")
         new_parents = [parent for parent in folder.absolute().parents if not parent.exists()]
         with ExitStack() as held:
             with writing(folder):
@@ -131,7 +133,7 @@ class RunRecord:
 
     def check_same(self, name: str, value: int) -> None:
         if self.settle(name, lambda: value) != value:
-            raise another_run(self.folder, "input: its voxels differ")
+            raise another_run(self.folder, f"input: its {name} differ")
 
     @contextmanager
     def finishing(self) -> Iterator[bool]:

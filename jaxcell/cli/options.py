@@ -30,6 +30,7 @@ FLAGS = READING | {
     # Images and cells
     "level": Flag(int, "The level of a pyramid; 0 is the finest."),
     "time": Flag(int, "The time point, from 0."),
+    "measure": Flag(str, "Give each cell's brightness in these channels too.", "N,N"),
     "series": Flag(int, "Which of a file's images, from 0."),
     "model": Flag(str, "A model's folder, or 'none'. Default: bundled."),
     "diameter": Flag(float, "A typical cell's diameter in µm."),
@@ -39,7 +40,7 @@ FLAGS = READING | {
     "mask": Flag(str, "An image of any resolution, or 'auto'."),
     "probability": Flag(Path, "Save the map as this .ome.zarr."),
     "labels": Flag(Path, "Save a label image: .tif or .ome.zarr."),
-    "outlines": Flag(Path, "Save a .geojson file for QuPath."),
+    "outlines": Flag(Path, "Save a .geojson file for QuPath, or a .zip for Fiji."),
     "growth": Flag(str, "competitive (the default) or watershed."),
     "min": Flag(list[str], "Such as contrast=0.3.", "COLUMN=N"),
     "max": Flag(list[str], "Such as radius_um=8.", "COLUMN=N"),
@@ -56,7 +57,7 @@ FLAGS = READING | {
     "format": Flag(str, "napari, fiji, imaris, bcfind, cellfinder or stereo-investigator."),
     "unit": Flag(str, "um or px, where a table does not say."),
     "corner": Flag(str, "The image's place on the stage, in µm.", LENGTHS),
-    "type": Flag(str, "Keep this class of markers alone."),
+    "type": Flag(str, "Only the cells with this marker, such as pv, cfos+pv or 'pv only'."),
     # Training and scoring
     "minutes": Flag(float, "Time for a model. Default: 2."),
     "steps": Flag(int, "Instead of --minutes: repeats exactly."),
@@ -87,9 +88,12 @@ FLAGS = READING | {
     "atlas_voxel_size": Flag(str, "Likewise, in µm.", LENGTHS),
     "hemisphere": Flag(str, "left or right, for half a brain."),
     "resolution": Flag(float, "Of the fit, in µm. Mouse: 80."),
-    "regions": Flag(Path, "A label image of the sample."),
+    "regions": Flag(Path, "A label image, Fiji's ROIs or QuPath's GeoJSON; or a folder of them."),
     "regions_voxel_size": Flag(str, "In µm. Default: from the file, or the cells'.", LENGTHS),
-    "registration": Flag(Path, "Or register's or brainreg's folder."),
+    "registration": Flag(
+        Path, "Or the result of register, brainreg, QuickNII, VisuAlign or DeepSlice."
+    ),
+    "exclude": Flag(Path, "Folds and tears: ROIs, GeoJSON or a mask, or a folder of them."),
     "only": Flag(str, "Regions to report: a,b or a file of them."),
     "hemispheres": Flag(str, "For --regions: an image of 1 (left) and 2 (right), or a code."),
     "assign": Flag(Path, "Save each cell's region: .csv or .parquet."),

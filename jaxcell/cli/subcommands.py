@@ -15,7 +15,7 @@ TABLE = "A .csv or .parquet file; a folder for a folder."
 MODEL, RESULTS = "The folder for the model.", "The folder for the results."
 READ = " ".join(READING)
 SEARCH = (
-    f"model diameter dark threshold centres {READ} level time series mask "
+    f"model diameter dark threshold centres {READ} measure level time series mask "
     "probability memory scratch "
     "shard scheduler dry_run"
 )
@@ -81,7 +81,9 @@ def _printing(name: str, **options: Any) -> None:
 def _show(facts: dict[str, Any]) -> None:
     from jaxcell._core.progress import aligned
 
-    regions = facts.pop("regions", {})
+    regions, classes, confusion = (
+        facts.pop(name, {}) for name in ("regions", "classes", "confusion")
+    )
     summaries = [{"region": name, **facts.pop(name)} for name in ("mean", "sd") if name in facts]
     width = max(14, 1 + max(map(len, facts)))
     for name, value in facts.items():
@@ -89,6 +91,9 @@ def _show(facts: dict[str, Any]) -> None:
             name.ljust(width)
             + (f"{value:.4f}" if isinstance(value, float) else with_flags(str(value)))
         )
+    for title, table in ("class", classes), ("true \\ found", confusion):
+        if rows := [{title: name, **row} for name, row in table.items()]:
+            print(f"\n{aligned(list(rows[0]), rows)}")
     if regions:
         rows = [{"region": name, **scores} for name, scores in regions.items()]
         print(f"\n{aligned(list(rows[0]), rows + summaries)}")
@@ -107,12 +112,28 @@ SUBCOMMANDS = {
     ),
     "filter": Subcommand(
         "Keep the cells within some limits, with no new search.",
-        *(CELLS, TABLE, "threshold min max voxel_size"),
+        *(CELLS, TABLE, "threshold min max type voxel_size"),
+    ),
+    "colocalise": Subcommand(
+        "Pair the cells of two channels one to one, to find those that have both markers.",
+        {"first": "A table of cells, or a folder of them.", "second": "Likewise."},
+        *(TABLE, "max_distance! names voxel_size"),
+        {
+            "max_distance": Flag(float, "Between the two centres of one cell, in µm."),
+            "names": Flag(str, "Of the two markers, such as cfos,pv. Default: a,b."),
+        },
     ),
     "report": Subcommand(
         "Write one web page with the cells over their image.",
-        *(CELLS, "An .html file.", f"image model truth max_distance counts {READ} marker_origin"),
-        {"model": Flag(str, "Default: the one that the run recorded.")},
+        *(
+            CELLS,
+            "An .html file.",
+            f"image model truth max_distance counts regions {READ} marker_origin",
+        ),
+        {
+            "model": Flag(str, "Default: the one that the run recorded."),
+            "regions": Flag(Path, "ROIs or GeoJSON to draw. Default: those of --counts."),
+        },
     ),
     "train": Subcommand(
         "Train a model on clicked points. If it is stopped, the same command continues.",
@@ -160,19 +181,19 @@ SUBCOMMANDS = {
     ),
     "count": Subcommand(
         "Count the cells in each region, with its volume and density.",
-        {"cells": "A table of cells."},
-        "A .csv file for the counts.",
-        f"{IN_REGIONS} registration atlas {ATLAS} only hemispheres assign orientation",
+        CELLS,
+        "A .csv file for the counts, or a folder for those of each section.",
+        f"{IN_REGIONS} registration atlas {ATLAS} exclude only hemispheres assign orientation",
     ),
     "map": Subcommand(
         "Map the cells' number, density or any descriptor on a grid.",
         {"cells": "A table of cells."},
-        *("A .tif file for the map.", "value bin_size figure voxel_size"),
+        *("A .tif file for the map.", "value type bin_size figure voxel_size"),
     ),
     "layers": Subcommand(
         "Densities by cortical layer and over depth, with proposed borders.",
         *(CELLS, RESULTS),
-        f"{IN_REGIONS} names through depth_axis bin_size propose thickness figures",
+        f"{IN_REGIONS} type names through depth_axis bin_size propose thickness figures",
         {
             "regions": Flag(Path, "A 2D mask numbered from the surface, or a folder of them."),
             "bin_size": Flag(float, "Of the profile, in µm. Default: 25.", names=("--bin",)),

@@ -1,31 +1,41 @@
 """`jaxcell count`."""
 
+from collections.abc import Mapping
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
 from typing import Any
 
-from jaxcell._core import Findings, InputError, LengthsLike, PathLike, PointsLike, log
-from jaxcell.atlas.counting import check_known, registered_regions, write_assigned
-from jaxcell.atlas.counts import count_table, ids_and_sides, tally
-from jaxcell.atlas.ontology import RegionsLike, chosen_regions
-from jaxcell.atlas.parcellations import fitted_labels, from_labels
+from jaxcell._core import Findings, InputError, LengthsLike, PathLike, Progress, log
+from jaxcell._core.types import ManyPoints
+from jaxcell.atlas.assigned import write_assigned
+from jaxcell.atlas.count_files import CountFiles
+from jaxcell.atlas.counting import (
+    Counted,
+    check_all_excluded,
+)
+from jaxcell.atlas.counts import OTHER, count_table
+from jaxcell.atlas.ontology import Ontology, RegionsLike, chosen_regions
+from jaxcell.atlas.parcellations import Parcellation
+from jaxcell.atlas.placing import Placing
 from jaxcell.atlas.reference import read_ontology
 from jaxcell.atlas.registration import Registration
-from jaxcell.atlas.searched import Searched
-from jaxcell.io import local_paths, recorded_name
-from jaxcell.io.cell_tables import TABLE_SUFFIXES, provenance, record_path
-from jaxcell.io.labels import open_labels
-from jaxcell.io.located import located
-from jaxcell.io.results import ResultFiles, table_bytes
+from jaxcell.atlas.sections import are_sections
+from jaxcell.io import Output, is_path, local_paths, recorded_name
+from jaxcell.io.cell_tables import TABLE_SUFFIXES
+from jaxcell.io.formats import is_folder
+from jaxcell.reporting.section_overlays import section_overlay
 
 
 def count(
-    cells: PointsLike,
+    cells: ManyPoints,
     output: PathLike | None = None,
     *,
     regions: Any = None,
     registration: PathLike | Registration | None = None,
     atlas: Any = None,
     ontology: PathLike | None = None,
+    exclude: Any = None,
     only: RegionsLike | None = None,
     hemispheres: Any = None,
     assign: PathLike | None = None,
@@ -35,16 +45,20 @@ def count(
     atlas_orientation: str | None = None,
     atlas_voxel_size: LengthsLike | None = None,
     marker_origin: int | None = None,
-) -> Findings:
+) -> Findings | dict[str, Findings]:
     """Cells, volume and density in each region, with rows for the unlabelled and the outside.
 
+    Where cells have a `class`, each marker is counted too, with the share that has each other one.
+
     Args:
-        cells: A table, `Cells`, a data frame or an array of positions.
-        output: A .csv file for the counts.
-        regions: A label image of the sample.
-        registration: Or else the result of `register`, or brainreg's folder.
-        atlas: That of the registration, if it has moved or is brainreg's.
+        cells: A table, `Cells`, a data frame or an array of positions; or a folder or dict of them.
+        output: A .csv file. For several tables it pools them; a folder gets a file for each.
+        regions: A label image, Fiji's ROIs or QuPath's GeoJSON; or a folder with one for each.
+        registration: Or else the result of `register`, brainreg's folder, or the JSON or XML of
+            QuickNII, VisuAlign or DeepSlice, or a folder of those.
+        atlas: That of the registration, unless `register` recorded it and it has not moved.
         ontology: The names and parents of the regions: JSON or CSV.
+        exclude: Folds and tears, whose cells and area are left out. Given as `regions` are.
         only: The regions to report, or a file that lists them.
         hemispheres: For `regions`: an image of 1 (left) and 2 (right), or their orientation.
         assign: A table to write with each cell's region and position in the atlas.
@@ -54,6 +68,9 @@ def count(
         atlas_orientation: Where the atlas's files do not say.
         atlas_voxel_size: Likewise, in µm.
         marker_origin: Whether Vaa3D's files count from 0 or 1, where they do not show it.
+
+    Returns:
+        The table. For several tables of cells that are not pooled, a dict of them by name.
     """
     if (regions is None) == (registration is None):
         raise InputError("Give either `regions`, a label image, or `registration`.")
@@ -63,44 +80,68 @@ def count(
         raise InputError("`hemispheres` and `regions_voxel_size` go with `regions`.")
     if assign and not output:
         raise InputError("Give an output for the counts as well.")
-    ndim = 3 if regions is None else open_labels(regions).ndim
-    marks, image = located(cells, voxel_size, marker_origin, ndim)
-    points = marks.positions
-    inputs = local_paths(cells, regions, ontology, hemispheres, only)
-    reference = None
+    placing = Placing(
+        cells, voxel_size, marker_origin, exclude, read_ontology(ontology) if ontology else None
+    )
+    options = {"orientation": atlas_orientation, "voxel_size": atlas_voxel_size}
     if registration is None:
-        parcellation = from_labels(fitted_labels(regions, regions_voxel_size, image), hemispheres)
+        placed = placing.in_regions(regions, regions_voxel_size, hemispheres)
+    elif is_path(registration) and are_sections(registration):
+        placed = placing.in_sections(Path(registration), atlas, options)
     else:
-        given = {"orientation": atlas_orientation, "voxel_size": atlas_voxel_size}
-        parcellation, reference = registered_regions(registration, atlas, given, orientation, image)
-        inputs += reference.paths if reference else []
-    tree = read_ontology(ontology) if ontology else reference.regions if reference else None
+        placed = placing.in_brain(registration, atlas, options, orientation)
+    check_all_excluded(exclude, placed)
+    trees = [each.ontology for each in placed if each.ontology]
+    tree = Ontology.joined(trees) if trees else None
     chosen = chosen_regions(only, tree)
-    saved = output and ResultFiles(record_path(Path(output)), "counts", inputs)
-    paths = [Path(path) for path in (output, assign) if path]
-    if saved:
-        _ = list(map(saved.output, paths, [(".csv",), TABLE_SUFFIXES]))
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("`output` and `assign` name one file. Choose two.")
 
-    keys, step = parcellation.keys_at(points, image.voxel_size), parcellation.keys.known_voxel_size
-    voxels = parcellation.voxels(Searched.of(image))
-    check_known({ids_and_sides(key)[0] for key in voxels}, tree, parcellation)
-    table = count_table(tally(keys), voxels, step, tree, chosen, parcellation.has_sides)
-    unlabelled, outside = table["cells"][-2:]
-    message = "%s: %d cells in regions, %d unlabelled, %d outside"
-    log.info(message, image.name, len(points) - unlabelled - outside, unlabelled, outside)
-    if saved:
-        sources = {"cells": cells, "regions": regions, "registration": registration}
-        facts = {name: recorded_name(source) for name, source in sources.items()} | {
-            "atlas": reference and reference.record,
-            "ontology": tree and recorded_name(tree.source),
-            **{"voxel_size": image.voxel_size, "regions_voxel_size": step, "only": chosen},
-            "detection": provenance(image.record),
-            "warning": parcellation.warning,
-        }
-        with saved.writing(paths, facts) as scratch:
-            scratch[0].write_bytes(table_bytes(table))
-            if assign:
-                write_assigned(scratch[1], points, keys, image, parcellation, tree)
-    return table
+    is_many = is_folder(cells) or isinstance(cells, Mapping)
+    is_pooled = not is_many or (output and Path(output).suffix.lower() == ".csv")
+    parts = {"": placed} if is_pooled else {each.slab.name: [each] for each in placed}
+    inputs = local_paths(ontology, hemispheres, only)
+    facts = {
+        "registration": recorded_name(registration),
+        "ontology": recorded_name(ontology),
+        "only": chosen,
+    }
+    listing, has_overlays = Path(assign) if assign else None, are_sections(registration)
+    files = {
+        name: CountFiles(
+            Path(output, name and f"{name}.csv"),
+            own,
+            inputs,
+            has_overlays,
+            listing if is_pooled else None,
+        )
+        for name, own in parts.items()
+        if output
+    }
+    inputs += [path for own in files.values() for path in (*own.inputs, own.table.resolve())]
+    apart = (
+        listing and not is_pooled and Output(listing, "table of regions", TABLE_SUFFIXES, inputs)
+    )
+
+    tables, every, progress = {}, list[Counted](), Progress("Counting")
+    for name, own in parts.items():
+        counted, overlays = [], []
+        for each in own:
+            counted.append(each.count(found := each.regions()))
+            if output and has_overlays and isinstance(found, Parcellation):
+                overlays.append(section_overlay(each.slab, found))
+            progress.update((len(every) + len(counted)) / len(placed), each.slab.name)
+        tables[name] = table = count_table(reduce(add, (c.tally for c in counted)), tree, chosen)
+        unlabelled, outside = table["cells"][-2:]
+        inside = table["cells"][(table["region_id"] > 0) | (table["region_id"] == OTHER)].sum()
+        message = "%s: %d cells in regions, %d unlabelled, %d outside"
+        log.info(
+            message, name or (cells if is_path(cells) else "The cells"), inside, unlabelled, outside
+        )
+        if output:
+            files[name].save(
+                table, overlays, partial(write_assigned, each=counted, with_images=is_many), facts
+            )
+        every += counted
+    if apart:
+        with apart.writing() as scratch:
+            write_assigned(scratch, every, with_images=True)
+    return tables.get("", tables)

@@ -27,6 +27,7 @@ def detect(image: ImageLike, output: PathLike | None = None, **options: Any) -> 
         axes: The stored axes, such as "zcyx". By default from the file.
         channel: The one with the cells, or several, from 0. By default the model's.
         background_channel: The one with autofluorescence alone.
+        measure: Channels in which to give each cell's intensity and contrast too.
         level: Of a pyramid; 0 is the finest.
         time: The time point, from 0.
         series: Which of a file's images, from 0.

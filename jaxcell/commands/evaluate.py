@@ -4,9 +4,11 @@ from pathlib import Path
 
 from jaxcell._core import InputError, LengthsLike, PathLike, log
 from jaxcell._core.types import ManyPoints, TableLike
+from jaxcell.evaluation.classes import class_scores
 from jaxcell.evaluation.scoring import Pair, Scored, Scoring, pairs_of, pooled_scores
 from jaxcell.io import Output, local_paths
 from jaxcell.io.groups import read_groups
+from jaxcell.io.located import recorded_markers
 from jaxcell.io.tables import as_csv, table_source
 from jaxcell.metrics import Curve, Scores
 from jaxcell.metrics.scores import mean_and_sd
@@ -30,7 +32,9 @@ def evaluate(
     """Match found points to true ones, one to one, and score them.
 
     Where `found` is a label image, or `segment` made one, the result's `details` score the
-    outlines, also against the truth's `_labels`.
+    outlines, also against the truth's `_labels`. Where both sides have classes, they hold the
+    scores of the `classes`, their `confusion`, and `f1_with_class`, for which a hit needs
+    its class.
 
     Args:
         found: A points file, `Cells`, a data frame or an array; or a folder or dict of them.
@@ -56,6 +60,10 @@ def evaluate(
         _save_curve(Path(curve), scoring, list(pairs.values()))
     each = {name: scoring.scores(pair) for name, pair in pairs.items()}
     total = pooled_scores(list(each.values()))
+    known = recorded_markers(next(iter(pairs.values()))[0])
+    total.details.update(
+        class_scores([s.classified for s in each.values()], known, scoring.distance)
+    )
     if by_region:
         members: dict[str, list[Scored]] = {}
         for name, scored in each.items():

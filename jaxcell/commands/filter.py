@@ -17,6 +17,7 @@ def filter(
     threshold: float | None = None,
     min: Limits = None,
     max: Limits = None,
+    type: str | None = None,
     voxel_size: LengthsLike | None = None,
 ) -> Cells | dict[str, Cells]:
     """Keep the cells within some limits, with no new search. The record says what was dropped.
@@ -27,11 +28,12 @@ def filter(
         threshold: The least score. It gives what `detect` would have given with it.
         min: The least values of some columns, as {"contrast": 0.3} or "contrast=0.3".
         max: The greatest, likewise.
+        type: Keeps the cells with these markers: "pv", "cfos+pv", or "pv only".
         voxel_size: In µm, where nothing records it.
     """
     limits = [*parse_limits(min, "min"), *parse_limits(max, "max")]
-    if threshold is None and not limits:
-        raise InputError("Give `threshold`, `min` or `max`, such as `min='contrast=0.3'`.")
+    if threshold is None and not limits and type is None:
+        raise InputError("Give `threshold`, `type`, `min` or `max`, such as `min='contrast=0.3'`.")
     threshold = None if threshold is None else positive(threshold, "`threshold`")
     tables = tables_of(cells)
     inputs = set(local_paths(*tables.values()))
@@ -40,7 +42,9 @@ def filter(
         for name, table in tables.items()
         if output is not None
     }
-    kept = {n: within_limits(table, threshold, limits, voxel_size) for n, table in tables.items()}
+    kept = {
+        n: within_limits(table, threshold, limits, type, voxel_size) for n, table in tables.items()
+    }
     for name, table in outputs.items():
         table.write(kept[name])
     return kept.get("", kept)

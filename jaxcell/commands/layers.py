@@ -18,6 +18,7 @@ def layers(
     output: PathLike | None = None,
     *,
     regions: Any = None,
+    type: str | None = None,
     names: Names | None = None,
     through: str = "z",
     depth_axis: str | None = None,
@@ -35,6 +36,7 @@ def layers(
         cells: Those of one slab, or a folder or dict of slabs.
         output: A folder for the tables and figures.
         regions: A 2D mask numbered from the surface, or one for each slab.
+        type: Only the cells with these markers, as for `filter`.
         names: Of the layers 1, 2 and so on.
         through: The axis along which the mask is projected.
         depth_axis: "x", "y" or "z", or with a minus. By default from the first layer to the last.
@@ -52,6 +54,7 @@ def layers(
         raise InputError(f"`propose` is a number of layers from 1 to {MAX_LAYERS}.")
     suffix, width = suffix_for(figures), positive(bin_size, "`bin_size`")
     slabs = open_slabs(cells, voxel_size, marker_origin)
+    slabs = slabs if type is None else [slab.of_type(type) for slab in slabs]
     planes = [
         CortexSlab.of(s, regions, regions_voxel_size, through.lower(), thickness) for s in slabs
     ]
@@ -80,6 +83,6 @@ def layers(
             drawn["layers"] = layers_picture(table, tables["summary"], density, unit)
         files = {name + suffix: encoded(each, suffix) for name, each in drawn.items()}
         facts: Json = {"cells": recorded_name(cells), "regions": recorded_name(regions)}
-        facts |= {"through": through, "depth_axis": depth_axis, "bin": width}
+        facts |= {"type": type, "through": through, "depth_axis": depth_axis, "bin": width}
         saved.save({f"{name}.csv": each for name, each in tables.items()} | files, facts)
     return tables

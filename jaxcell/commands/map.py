@@ -12,7 +12,7 @@ from jaxcell.atlas.searched import Searched
 from jaxcell.io import Output, Volume, local_paths
 from jaxcell.io.drawings import write_tiff
 from jaxcell.io.formats import TIFF_SUFFIXES
-from jaxcell.io.located import column_of, located
+from jaxcell.io.located import column_of, located, of_type
 from jaxcell.reporting.cell_figures import map_picture
 from jaxcell.reporting.style import FIGURE_SUFFIXES, encoded
 from jaxcell.segmentation.descriptors import PERIODS
@@ -26,6 +26,7 @@ def map(
     output: PathLike | None = None,
     *,
     value: str = "density",
+    type: str | None = None,
     bin_size: LengthsLike = DEFAULT_BIN,
     figure: PathLike | None = None,
     voxel_size: LengthsLike | None = None,
@@ -36,6 +37,7 @@ def map(
         cells: A table, `Cells`, a data frame or an array of positions.
         output: A calibrated TIFF.
         value: "count", "density", or the name of a column.
+        type: Only the cells with these markers, as for `filter`.
         bin_size: In µm.
         figure: A picture, by default beside the output. That of a 3D map pools all its planes.
         voxel_size: In µm, where nothing records it.
@@ -45,6 +47,7 @@ def map(
     figure = figure or (output and Path(output).with_suffix(".png"))
     drawn = figure and Output(Path(figure), "figure", FIGURE_SUFFIXES, inputs)
     marks, known = located(cells, voxel_size, None, 2)
+    marks = of_type(marks, type, cells)
     points, size, ndim = marks.positions, known.voxel_size, len(known.voxel_size)
     if not len(points) and not known.shape:
         raise InputError(f"{known.name} has no cells and no record of an image to map.")

@@ -25,7 +25,7 @@ def segment(
 
     Args:
         labels: A TIFF or OME-Zarr image to write, whose values are the `id`s of the table's rows.
-        outlines: A GeoJSON file to write for QuPath.
+        outlines: A .geojson file to write for QuPath, or a .zip of ImageJ's ROIs.
         growth: "competitive" or "watershed".
 
     Returns:

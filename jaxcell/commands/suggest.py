@@ -1,21 +1,18 @@
 """`jaxcell suggest`."""
 
-from dataclasses import replace
+from collections import Counter
 from pathlib import Path
 
-from jaxcell._core import Channels, ImageLike, InputError, LengthsLike, PathLike, log, positive
-from jaxcell._core.cells import NEAR_MISS
+from jaxcell._core import ImageLike, InputError, LengthsLike, PathLike, log, positive
 from jaxcell._core.types import ChannelsLike
-from jaxcell.detection.guesses import choose_diameter, choose_polarity
-from jaxcell.detection.search import search_volume
-from jaxcell.io import Reading, Volume, is_path
-from jaxcell.io.annotated import write_labelled
-from jaxcell.io.boxes import read_regions
+from jaxcell.detection.guesses import a_few, choose_diameter, choose_polarity
+from jaxcell.detection.job import Images
+from jaxcell.io import Reading
 from jaxcell.io.cache import cached
-from jaxcell.io.folders import regions_beside, stem
-from jaxcell.models import CellSettings, Detector, Frame, ModelLike, named_model, open_model
-from jaxcell.training.suggested import check_notes, note_suggested
-from jaxcell.training.suggestions import choose_crops, crops_in
+from jaxcell.io.images import common_rank
+from jaxcell.models import CellSettings, Frame, ModelLike, named_model, open_model
+from jaxcell.training.suggested import check_notes
+from jaxcell.training.suggestions import crops_in, cut_crops
 
 
 def suggest(
@@ -38,6 +35,7 @@ def suggest(
     labelled regions, are left alone and not chosen again. Other keywords are those of `detect`.
 
     Args:
+        image: One, or a folder of sections, over which the crops are spread.
         output: The folder to add the crops and their points to.
         count: How many crops.
     """
@@ -47,37 +45,26 @@ def suggest(
     how = Reading.of(
         voxel_size, axes, channel, background_channel, series=series, trained_on=trained_on
     )
-    volume = how.open(image)
-    name, folder = stem(Path(image)) if is_path(image) else "image", Path(output)
-    name += "" if series is None else f"_series{series}"
+    images, folder = Images.open(image, how, None), Path(output)
     check_notes(folder)
-    done = crops_in(folder, name)
-    if is_path(image) and (marked := regions_beside(Path(image))):
-        done += read_regions(marked, volume.ndim, volume.shape).boxes
-    network = open_model(named or model, volume.ndim)
+    network = open_model(named or model, common_rank(volumes := list(images.volumes.values())))
     if network is None:
         raise InputError("Suggestions come from a network's doubt. Leave out `model='none'`.")
+    diameter = choose_diameter(volumes, network, CellSettings(diameter, dark))
+    frames = (Frame.for_cells(cached(volume), network.card, diameter) for volume in a_few(volumes))
+    cells = CellSettings(diameter, choose_polarity(frames, network, dark))
 
-    diameter = choose_diameter([volume], network, CellSettings(diameter, dark))
-    dark = choose_polarity([Frame.for_cells(cached(volume), network.card, diameter)], network, dark)
-    threshold = Detector.of(volume, network, CellSettings(diameter, dark)).config.threshold
-    stored, channels = volume, volume.channels
-    if channels.signal and channels.count > 1 and not isinstance(image, Volume):
-        # With those between them, so that each channel keeps its number.
-        every = Channels(tuple(range(max(channels.indices) + 1)))
-        stored = replace(how, channels=every).open(image)
-    cells = search_volume(volume, network, CellSettings(diameter, dark, NEAR_MISS * threshold))
-    found, crops = cells.positions[cells.score > threshold], []
-    for box in choose_crops(cells, volume.shape, threshold, count, done):
-        spans = (
-            f"{a}{s.start}-{s.stop}" for a, s in zip("zyx"[-volume.ndim :], box.slices, strict=True)
-        )
-        crops.append(folder / f"{name}_{'_'.join(spans)}.tif")
-        points = found[box.contains(found)] - box.start
-        voxels, size = stored.read(box), volume.known_voxel_size
-        write_labelled(crops[-1], voxels, size, points, colour=channels.colour)
-        note_suggested(crops[-1].with_suffix(".csv"), channels)
-        log.info("%s: %d cells to check", crops[-1], len(points))
+    def cut(key: str, count: int) -> list[Path]:
+        source, volume = images.sources[key], images.volumes[key]
+        return cut_crops(source, volume, how, folder, network, cells, count)
+
+    # Sections that have no crop yet go first, evenly through the series.
+    fresh = [key for key in images.sources if not crops_in(folder, key)] or list(images.sources)
+    turns = Counter(fresh[(2 * i + 1) * len(fresh) // (2 * count)] for i in range(count))
+    crops = [crop for key, own in turns.items() for crop in cut(key, own)]
+    for key in (key for key in fresh if key not in turns):
+        if len(crops) < count:
+            crops += cut(key, 1)
     if not crops:
-        log.warning("%s has no candidate cells outside what is already cut out.", volume.name)
+        log.warning("%s has no candidate cells outside what is already cut out.", images.name)
     return crops

@@ -1,6 +1,7 @@
 """`jaxcell train`."""
 
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,8 @@ def train(
 ) -> Model:
     """Train a model on clicked points, and tune its detector.
 
-    With an `output`, a call that was stopped continues when it is made again.
+    Where the points have classes, it learns those too. With an `output`, a call that was
+    stopped continues when it is made again.
 
     Args:
         data: A folder of images with points files; or an (image, points) pair, or a list of them.
@@ -67,6 +69,9 @@ def train(
         target, identity | {"background_channel": given.background_channel}
     ) as record:
         record.check_same("voxels", voxels_checksum(dataset))
+        record.check_same(
+            "classes", zlib.crc32(str([i.classes.tolist() for i in dataset]).encode())
+        )
         model = with_attachments(Training(dataset, recipe, given.dark, budget, record, start).run())
         model = save_model(model, output) if output else model
         record.end()

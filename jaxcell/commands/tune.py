@@ -7,7 +7,7 @@ from jaxcell.models import Model, bundled_model, model_output, named_model, save
 from jaxcell.models.choice import is_bundled
 from jaxcell.models.storage import CARD, write_card
 from jaxcell.training.config import TrainingConfig
-from jaxcell.training.dataset import LabelledData, open_labelled, pairs_in
+from jaxcell.training.dataset import LabelledData, check_markers, open_labelled, pairs_in
 from jaxcell.training.starting_point import for_these_cells
 from jaxcell.training.tuning import log_validation, tune_detector
 
@@ -65,6 +65,7 @@ def tune(
     if is_general:
         model = for_these_cells(model, dataset, diameter, dark)
     card, validation = model.card, []
+    check_markers(dataset, card)
     for image in (image for item in dataset for image in item.for_model(card)):
         if card.training["images"].get(image.name) != image.fingerprint:
             validation.append((image, Box.whole(image.volume.shape)))

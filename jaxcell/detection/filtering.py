@@ -10,8 +10,10 @@ import numpy as np
 
 from jaxcell._core import Cells, InputError, LengthsLike, log
 from jaxcell._core.cells import MEASURES
+from jaxcell._core.classes import CLASS
 from jaxcell.io import is_path
-from jaxcell.io.located import context_of, marks_of, points_name, read_cells
+from jaxcell.io.located import classes_of, context_of, marks_of, points_name, read_cells
+from jaxcell.io.points.marks import Context
 from jaxcell.io.tables import find_column
 
 Limits = Mapping[str, float] | Sequence[str] | str | None
@@ -39,9 +41,13 @@ def parse_limits(given: Limits, side: str) -> list[Limit]:
 
 
 def within_limits(
-    table: Any, threshold: float | None, limits: list[Limit], voxel_size: LengthsLike | None
+    table: Any,
+    threshold: float | None,
+    limits: list[Limit],
+    kind: str | None,
+    voxel_size: LengthsLike | None,
 ) -> Cells:
-    cells, name = _with_all_columns(table, voxel_size), points_name(table)
+    cells, name = with_all_columns(table, voxel_size), points_name(table)
     record = {k: v for k, v in cells.record.items() if k not in ("table", "sha256", "edited")}
     columns, keep = cells.columns, np.ones(len(cells), bool)
 
@@ -65,8 +71,12 @@ def within_limits(
             record["detector"] = record["detector"] | {"threshold": threshold}
     for wanted, side, value in limits:
         keep &= ~(column(wanted) < value if side == "min" else column(wanted) > value)
+    if kind is not None:
+        marks = marks_of(cells, Context())
+        keep &= classes_of(marks, cells).of_type(str(kind), name)
 
     reason = {
+        **({} if kind is None else {"type": str(kind)}),
         "of": Path(table).name if is_path(table) else None,
         "edited": bool(cells.record.get("edited"))
         or (is_path(table) and "sha256" not in cells.record),
@@ -77,10 +87,11 @@ def within_limits(
     return replace(cells, record=record).subset(keep, reason)
 
 
-def _with_all_columns(table: Any, voxel_size: LengthsLike | None) -> Cells:
+def with_all_columns(table: Any, voxel_size: LengthsLike | None) -> Cells:
     if isinstance(table, Cells):
         return table
     cells = read_cells(table, voxel_size=voxel_size)
     others = marks_of(table, context_of([table], voxel_size, None)).others
     every = others.read() if others else {}
-    return replace(cells, descriptors={n: v for n, v in every.items() if n.lower() not in MEASURES})
+    more = {name: v for name, v in every.items() if name.lower() not in (*MEASURES, CLASS)}
+    return replace(cells, descriptors=cells.descriptors | more)

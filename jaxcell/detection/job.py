@@ -8,6 +8,7 @@ from jaxcell._core.geometry import differ
 from jaxcell._core.types import ChannelsLike
 from jaxcell.blockwise import Budget, Mask, Shard
 from jaxcell.blockwise.machines import Resources
+from jaxcell.detection.measuring import open_measured
 from jaxcell.io import Output, Reading, Volume, is_path, local_paths, open_image, recorded_name
 from jaxcell.io.cell_tables import TABLE_SUFFIXES, TableOutput
 from jaxcell.io.folders import images_in
@@ -61,6 +62,7 @@ class Job:
     output: Path | None
     tables: dict[str, TableOutput]
     maps: dict[str, Output]
+    measured: dict[str, dict[int, Volume]]
 
     @property
     def finds_tissue(self) -> bool:
@@ -85,6 +87,7 @@ class Job:
             "model": model
             and (model.with_centres(cells.centres) if cells.centres else model).digest,
             "mask": "auto" if self.finds_tissue else digest,
+            "measured channels": list(next(iter(self.measured.values()))) or None,
             "outlines": None,
             "probability map": bool(self.maps),
             "kind of score": None if model else "contrast",
@@ -106,6 +109,7 @@ def open_job(
     axes: str | None = None,
     channel: ChannelsLike | None = None,
     background_channel: int | None = None,
+    measure: ChannelsLike | None = None,
     level: int = 0,
     time: int | None = None,
     series: int | None = None,
@@ -125,6 +129,7 @@ def open_job(
     trained_on = named.card.channels if named else None
     how = Reading.of(voxel_size, axes, channel, background_channel, level, time, series, trained_on)
     images = Images.open(image, how, output)
+    measured = {name: open_measured(each, how, measure) for name, each in images.sources.items()}
     inputs = {name: local_paths(source, mask) for name, source in images.sources.items()}
     tables = {n: TableOutput(path, inputs[n]) for n, path in images.outputs(output, ".csv").items()}
     maps = {
@@ -138,7 +143,19 @@ def open_job(
     if maps and network is None:
         raise InputError("`model='none'` draws no probability map. Leave out one of the two.")
     masks = {} if mask is None or _is_automatic(mask) else _read_masks(mask, images)
-    return Job(images, network, cells, mask, masks, resources, budget, target or None, tables, maps)
+    return Job(
+        images,
+        network,
+        cells,
+        mask,
+        masks,
+        resources,
+        budget,
+        target or None,
+        tables,
+        maps,
+        measured,
+    )
 
 
 def _is_automatic(mask: ImageLike | None) -> bool:

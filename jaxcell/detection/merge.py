@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from jaxcell._core import Box, Shape, round_up
-from jaxcell._core.cells import row_type
+from jaxcell._core.classes import CLASS, Classes
 from jaxcell.blockwise import Budget, Results, Threads, run_blocks
 from jaxcell.io.outputs import writing
 from jaxcell.models import Detector
@@ -32,8 +32,10 @@ def pruning_margin(detector: Detector) -> Shape:
     return round_up(longest * pruning_reach(detector.config.overlap) / size + 1, 1)
 
 
-def merged_rows(results: Results, detector: Detector, budget: Budget) -> Iterator[np.ndarray]:
-    """Arrays of `row_type`, sorted by z, y and x of the nearest voxel."""
+def merged_rows(
+    results: Results, detector: Detector, budget: Budget, dtype: np.dtype
+) -> Iterator[np.ndarray]:
+    """Arrays of a `row_type`, sorted by z, y and x of the nearest voxel."""
     frame, volume, overlap = detector.frame, detector.frame.volume, detector.config.overlap
     margin, ndim = pruning_margin(detector), volume.ndim
     cores = min(budget.cores, MAX_THREADS)
@@ -74,16 +76,22 @@ def merged_rows(results: Results, detector: Detector, budget: Budget) -> Iterato
         )
 
     def prune(band: tuple[Box, Results], rows: np.ndarray) -> np.ndarray:
-        positions, (score, radius, intensity, inside, contrast) = rows[:, :ndim], rows[:, ndim:].T
+        ends = np.cumsum([ndim, 5, len(detector.markers)])
+        positions, measures, markers, measured = np.split(rows, ends, axis=1)
+        score, radius, intensity, inside, contrast = measures.T
         kept = prune_overlaps(positions * volume.known_voxel_size, radius, score, overlap)
         positions = np.clip(positions, 0, np.subtract(volume.shape, 1))
         voxels = np.rint(positions).astype(np.int64)
         chosen = np.flatnonzero(kept & (inside > 0) & band[0].covers(voxels.T))
         chosen = chosen[np.argsort(np.ravel_multi_index(tuple(voxels[chosen].T), volume.shape))]
-        cells = np.zeros(len(chosen), row_type(ndim))
+        cells = np.zeros(len(chosen), dtype)
         cells["positions"], cells["score"] = positions[chosen], score[chosen]
         cells["radius_um"], cells["intensity"] = radius[chosen], intensity[chosen]
         cells["contrast"] = contrast[chosen]
+        if detector.markers:
+            cells[CLASS] = Classes.likeliest(markers[chosen], detector.markers).labels
+        for name, column in zip((dtype.names or ())[::-1], measured[chosen].T[::-1], strict=False):
+            cells[name] = column
         return cells
 
     return run_blocks(bands(Box.whole(volume.shape), results), gather, prune, threads)

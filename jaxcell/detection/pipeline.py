@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxcell._core import Cells, InputError, Json, Progress, Stopwatch, listed, log
-from jaxcell._core.cells import row_type
 from jaxcell.blockwise import Results, RunRecord, Shard
 from jaxcell.blockwise.pyramid import write_pyramid
 from jaxcell.detection.folder import is_small, share_windows, side_by_side
@@ -183,7 +182,7 @@ class Detection:
                 yield rows
 
         with ExitStack() as outputs:
-            cells = self.collect(pieces(), row_type(volume.ndim), facts, table, outputs, run.record)
+            cells = self.collect(pieces(), search.row_type, facts, table, outputs, run.record)
             facts["searched"] = search.searched(run.done, cells.positions)
         if not len(cells):
             top, threshold = facts["top_score"], facts["detector"]["threshold"]

@@ -27,7 +27,13 @@ def prepare(
     cells = replace(job.cells, diameter=record.settle("diameter", guess))
     shard = Shard() if job.images.is_folder else job.resources.shard
     searches = {
-        name: Search(Detector.of(volume, model, cells), machine, job.masks.get(name), part=part)
+        name: Search(
+            Detector.of(volume, model, cells),
+            machine,
+            job.masks.get(name),
+            part=part,
+            measured=job.measured[name],
+        )
         for part, (name, volume) in enumerate(volumes.items())
     }
     if not job.finds_tissue:  # shards divide a mask's bounds, and so wait for an automatic one

@@ -16,6 +16,7 @@ from jaxcell._core import Box
 from jaxcell._core.compiling import quick_jit
 from jaxcell.blockwise import Block, Layout, Mask, Result
 from jaxcell.blockwise.record import checksum_of
+from jaxcell.detection.measuring import Measuring
 from jaxcell.detection.padding import flat_points
 from jaxcell.models import Detector, DetectorConfig, Levels
 from jaxcell.models.contrast import Pooling
@@ -41,7 +42,7 @@ class Scan:
     """The `BlockTask` of a detection. What passes from maps to peaks stays on the device.
 
     A result's rows are the position in voxels, score, radius, intensity, whether it is in the
-    `mask`, and contrast.
+    `mask`, contrast, the chance of each marker, and the columns of `measuring`.
     """
 
     def __init__(
@@ -51,7 +52,9 @@ class Scan:
         layout: Layout,
         mask: Mask | None = None,
         keeps_map: bool = False,
+        measuring: Measuring | None = None,
     ) -> None:
+        self.measuring = measuring or Measuring({}, 0)
         self.detector, self.layout, self.mask, self.keeps_map = detector, layout, mask, keeps_map
         self.grid, self.scaling, model = detector.grid, detector.scaling(levels), detector.model
         networks: list[tuple] = [(model.card.architecture, model.variables)] if model else []
@@ -82,7 +85,8 @@ class Scan:
         positions = self.detector.frame.from_view(self.grid.to_voxels(found.positions))
         inside = self.mask.contains(positions) if self.mask else np.ones(len(positions))
         measures = found.score, found.radius, found.intensity, inside, found.contrast
-        rows, raster = np.column_stack([positions, *measures]), b""
+        more = found.markers, self.measuring.at(positions, self.scaling)
+        rows, raster = np.column_stack([positions, *measures, *more]), b""
         if self.keeps_map:
             own = np.asarray(_as_bytes(maps.centres))[block.write.within(block.read).slices]
             raster = zlib.compress(own.tobytes(), 1)

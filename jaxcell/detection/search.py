@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from threading import Thread
 from typing import TYPE_CHECKING
@@ -11,18 +11,20 @@ import numpy as np
 
 from jaxcell._core import Box, Cells, Json, Shape, log
 from jaxcell._core.cells import row_type
+from jaxcell._core.classes import CLASS
 from jaxcell._core.progress import BlockProgress
 from jaxcell.blockwise import Budget, Mask, Result, Results, RunRecord, Shard, Threads
 from jaxcell.blockwise.executor import dispatch
 from jaxcell.blockwise.machines import Machine
 from jaxcell.blockwise.plan import Plan, Workload
 from jaxcell.blockwise.record import another_run, checksum_of
+from jaxcell.detection.measuring import Measuring
 from jaxcell.detection.merge import merged_rows, pruning_margin, spooled
 from jaxcell.detection.padding import PADDING_PART, unpadded
 from jaxcell.detection.scan import Scan
 from jaxcell.detection.workload import detection_workload
 from jaxcell.io import Volume
-from jaxcell.io.cache import cached
+from jaxcell.io.cache import Caching, cached
 from jaxcell.io.views import transposed
 from jaxcell.models import CellSettings, Detector, Frame, Levels, Model
 from jaxcell.models.inputs import read_around
@@ -41,7 +43,7 @@ class Search:
     """Making one reads no voxels.
 
     `part` tells this volume from others in the same run. `max_bins` limits a block, and a `window`
-    is one that it shares with other small images.
+    is one that it shares with other small images. `measured` has further channels, by number.
     """
 
     detector: Detector
@@ -51,14 +53,37 @@ class Search:
     part: int = 0
     max_bins: float = math.inf
     window: Shape | None = None
+    measured: dict[int, Volume] = field(default_factory=dict)
 
     @property
     def volume(self) -> Volume:
         return self.detector.frame.volume
 
+    @property
+    def measuring(self) -> Measuring:
+        return Measuring(self.measured, self.detector.grid.diameter)
+
+    @property
+    def more_columns(self) -> list[tuple[str, str]]:
+        """The names and types of those that not every table has."""
+        label = "+".join(self.detector.markers)
+        measures = [(name, "f4") for name in self.measuring.columns]
+        return [(CLASS, f"U{len(label)}"), *measures] if label else measures
+
     @cached_property
     def workload(self) -> Workload:
-        return detection_workload(self.detector)
+        work, more = detection_workload(self.detector), self.measuring.bytes_per_voxel
+        if not more:
+            return work
+        every = replace(self.volume, dtype=np.dtype(("u1", (self.volume.dtype.itemsize + more,))))
+        return replace(work, volume=every, host=more * work.voxels_per_bin.prod())
+
+    def _caching(self, bytes_per_voxel: int) -> Caching:
+        """The searched and the measured channels share the plan's cache."""
+        whole = self.plan.caching or Caching()
+        return replace(
+            whole, size=whole.size * bytes_per_voxel // self.workload.volume.dtype.itemsize
+        )
 
     @cached_property
     def margin(self) -> Shape:
@@ -94,7 +119,8 @@ class Search:
     @cached_property
     def frame(self) -> Frame:
         """The detector's, reading through the cache."""
-        return replace(self.detector.frame, volume=cached(self.volume, self.plan.caching))
+        caching = self._caching(self.volume.dtype.itemsize)
+        return replace(self.detector.frame, volume=cached(self.volume, caching))
 
     def release(self) -> None:
         """Free the cache and the sample."""
@@ -167,7 +193,8 @@ class Search:
             name = self.volume.name
             log.info("Continuing %s: %d of %d blocks are left", name, len(left), len(layout))
         detector = self.detector.reading(self.frame.volume)
-        scan = Scan(detector, self.levels(record), layout, self.mask, keeps_map)
+        measuring = self.measuring.cached(self._caching(self.measuring.bytes_per_voxel))
+        scan = Scan(detector, self.levels(record), layout, self.mask, keeps_map, measuring)
         if "compiling" in vars(self):
             self.compiling.join()
         voxels = self.frame.voxels_under(own).size / len(layout)
@@ -181,10 +208,14 @@ class Search:
         for index in masked:
             record.add(self.part, Result(layout[index].write))
 
+    @property
+    def row_type(self) -> np.dtype:
+        return row_type(self.volume.ndim, self.more_columns)
+
     def rows(self, done: Results, budget: Budget) -> Iterator[np.ndarray]:
         """The cells, in pieces and in their final order."""
         budget = replace(budget, memory=budget.memory - self.machine.runtime)
-        return merged_rows(done.of_part(self.part), self.detector, budget)
+        return merged_rows(done.of_part(self.part), self.detector, budget, self.row_type)
 
     def facts(self, record: RunRecord, done: Results) -> Json:
         tops = done.of_part(self.part).headers["top"]
@@ -196,6 +227,8 @@ class Search:
             "diameter": detector.grid.diameter,
             "dark": detector.dark,
             "centres": detector.centres,
+            "classes": detector.markers,
+            "measure": list(self.measured),
             "detector": asdict(detector.config),
             "levels": self.levels(record)._asdict(),
             "blocks": len(tops),
@@ -230,5 +263,5 @@ def search_volume(
             record.settle("levels-0", lambda: levels)
         search.run(record, record.results())
         done = record.results()
-        rows = spooled(search.rows(done, budget), row_type(volume.ndim), budget)
+        rows = spooled(search.rows(done, budget), search.row_type, budget)
         return Cells.of(rows, volume.known_voxel_size, search.facts(record, done))

@@ -54,6 +54,7 @@ def map_workload(
         working = max(working, STREAMED_DETECTOR_BYTES) + 4 * (channels - 1)
     else:
         working = max(working, DETECTOR_BYTES, CONTRAST_BYTES * channels)
+    working += sum(getattr(network, "markers", 0) for network in networks)
     stored = frame.view.dtype.itemsize * math.prod(grid.binning)
     # Reading may copy once more, and resampling holds three copies as floats.
     copies = 4 * max(frame.factors.prod(), 1) if (frame.factors != 1).any() else 1

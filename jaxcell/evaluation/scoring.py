@@ -13,6 +13,7 @@ from jaxcell._core import InputError, Lengths, LengthsLike, Shape, positive, tim
 from jaxcell._core.geometry import outside
 from jaxcell._core.regions import Regions
 from jaxcell._core.types import TableLike
+from jaxcell.evaluation.classes import Classified
 from jaxcell.evaluation.drawn import LabelImage
 from jaxcell.io import is_path
 from jaxcell.io.boxes import read_regions
@@ -39,6 +40,7 @@ Pair = tuple[Any, ...]
 class Scored(NamedTuple):
     points: Scores
     outlines: OutlineScores | None
+    classified: Classified
 
 
 class Counted(NamedTuple):
@@ -169,11 +171,12 @@ class Scoring:
     def scores(self, pair: Pair) -> Scored:
         pair = self._on_one_grid(pair)
         distance, (ours, theirs) = self.distance, self._images(pair)
-        comparison, truth, counted = self._open(
-            pair, self._marks(pair, [ours, theirs]), [ours, theirs]
-        )
+        marks = self._marks(pair, [ours, theirs])
+        comparison, truth, counted = self._open(pair, marks, [ours, theirs])
+        found, true = (each.classes for each in marks)
+        true = true[counted.regions.contains(truth)] if counted.regions else true
         outlines = ours.scores(truth, theirs, counted.contains) if ours else None
-        return Scored(comparison.scores(distance), outlines)
+        return Scored(comparison.scores(distance), outlines, Classified(comparison, found, true))
 
     def curve(self, pairs: list[Pair]) -> Curve:
         scores, gains, wanted = [], [], 0

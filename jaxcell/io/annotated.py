@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 import tifffile
 
-from jaxcell._core import Lengths, PathLike, PointsLike
+from jaxcell._core import Findings, Lengths, PathLike, PointsLike
+from jaxcell._core.classes import CLASS, markers_of
 from jaxcell.io.drawings import ome_metadata
 from jaxcell.io.located import marks_of
 from jaxcell.io.outputs import Output
 from jaxcell.io.points import as_rank
 from jaxcell.io.points.marks import Context
+from jaxcell.io.results import table_bytes
 
 
 def write_labelled(
@@ -27,7 +29,7 @@ def write_labelled(
         path: An OME-TIFF, which records the voxel size. The points go to a CSV file beside it.
         image: A last axis beyond those of the voxel size holds channels.
         voxel_size: In µm, one length for each axis.
-        points: In voxels.
+        points: In voxels. A table may have their `class`.
         colour: Whether that last axis holds red, green and blue.
     """
     path, metadata, ndim = Path(path), ome_metadata(voxel_size), len(voxel_size)
@@ -39,5 +41,9 @@ def write_labelled(
     with outputs[0].writing() as stack, outputs[1].writing() as table:
         kind = "rgb" if colour else "minisblack"
         tifffile.imwrite(stack, np.asarray(image), photometric=kind, ome=True, metadata=metadata)
-        positions = as_rank(marks_of(points, Context()).positions, ndim, "The points given")
-        np.savetxt(table, positions, "%.2f", ",", header=",".join("zyx"[-ndim:]), comments="")
+        marks = marks_of(points, Context())
+        positions = as_rank(marks.positions, ndim, "The points given").round(2)
+        columns = dict(zip("zyx"[-ndim:], positions.T, strict=True))
+        if markers_of([marks.classes]):
+            columns[CLASS] = marks.classes
+        table.write_bytes(table_bytes(Findings(columns)))

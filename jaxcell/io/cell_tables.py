@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class TableOutput:
 
             with table_writer(table, self._as_arrow(first)) as writer:
                 yield append
-            kept = landmarks[:: -(len(landmarks) // LANDMARKS + 1)][::-1]
+            kept = landmarks[:-1][:: len(landmarks) // LANDMARKS + 1] + landmarks[-1:]
             about = {"format": RECORD_FORMAT, "version": RECORD_VERSION}
             content = about | record | {"cells": rows, "landmarks": kept}
             content |= {"table": self.path.name, "sha256": digest(table)}
@@ -90,15 +90,27 @@ class TableOutput:
         return arrow_table(self.path, replace(cells, positions=cells.positions.round(3)).columns)
 
 
-def arrow_table(path: Path, columns: Mapping[str, np.ndarray]) -> Any:
+class Words(NamedTuple):
+    """A long column of a few texts."""
+
+    distinct: Iterable[str]
+    rows: np.ndarray
+
+
+def arrow_table(path: Path, columns: Mapping[str, np.ndarray | Words]) -> Any:
     """NaN is a missing value. In a CSV file, text is kept from being taken for a formula."""
     import pyarrow
 
     safe = str if path.suffix.lower() == ".parquet" else as_text
 
-    def as_array(column: np.ndarray) -> Any:
+    def as_array(column: np.ndarray | Words) -> Any:
+        if isinstance(column, Words):
+            return pyarrow.array(map(safe, map(str, column.distinct)), pyarrow.string()).take(
+                column.rows
+            )
         if column.dtype.kind in "OU":
-            return pyarrow.array([safe(str(text or "")) for text in column], pyarrow.string())
+            texts = column if column.dtype.kind == "U" else [str(text or "") for text in column]
+            return as_array(Words(*np.unique(np.array(texts, str), return_inverse=True)))
         if column.dtype.kind not in "iuf" or np.isnan(column).any():
             return pyarrow.array(column, from_pandas=True)
         # `pyarrow.array` would import pandas, which takes longer than a small image.
@@ -165,16 +177,30 @@ def _last_byte(path: Path) -> bytes:
 
 def provenance(record: Json) -> Json:
     """What decides which cells there are, and so has to be alike in the animals of a study."""
-    if "detector" not in record:
-        return {}
-    model, filters = record.get("model") or {}, record.get("filters", [])
+    filters = record.get("filters", [])
     limits = {
         f"{side} {name.lower()}={value:g}"
         for step in filters
         for side in ("min", "max")
         for name, value in step.get(side, {}).items()
         if name.lower() not in ("z", "y", "x")
+    } | {f"type {step['type'].lower()}" for step in filters if step.get("type")}
+    afterwards = {
+        "filter": ", ".join(sorted(limits)) or "none",
+        "edited": any(step.get("edited") for step in [record, *filters]),
     }
+    if paired := record.get("colocalised"):
+        each = paired["detections"].items()
+        facts = {f"{name} of {marker}": v for marker, own in each for name, v in own.items()}
+        for marker, _ in each:
+            afterwards["edited"] |= facts.pop(f"edited of {marker}", False)
+        least = max((step.get("threshold") or 0 for step in filters), default=0)
+        return (
+            facts | {"distance of pairs": paired["max_distance"], "least score": least} | afterwards
+        )
+    if "detector" not in record:
+        return {}
+    model = record.get("model") or {}
     return {
         "model": "{steps} steps, seed {seed}".format(**model) if model else "none",
         "model's weights": model.get("weights"),
@@ -182,6 +208,4 @@ def provenance(record: Json) -> Json:
         "diameter": record.get("diameter"),
         "polarity": "dark" if record.get("dark") else "bright",
         "way to find centres": record.get("centres", "dog"),
-        "filter": ", ".join(sorted(limits)) or "none",
-        "edited": any(step.get("edited") for step in [record, *filters]),
-    }
+    } | afterwards

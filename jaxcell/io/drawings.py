@@ -1,8 +1,10 @@
 """Label images, maps and outlines, as other programs open them."""
 
 import json
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from jaxcell.io.images import Volume
 
 # Tells the outlines of `segment` from a file of points.
 OUTLINES = "jaxcell outlines"
+# ImageJ keeps whole-number coordinates in 16 bits, beside the exact ones.
+MAX_ROI_COORDINATE = 32_000
 TILE, TILES_AT_ONCE, WRITERS = 256, 32, 4
 
 
@@ -47,11 +51,20 @@ def write_tiff(path: Path, volume: Volume) -> None:
     )
 
 
-def write_geojson(path: Path, cells: Iterable[tuple[int, np.ndarray, Mapping[str, float]]]) -> None:
-    """QuPath's detections, from each one's id, ring of (y, x) in pixels, and measurements."""
+class Outline(NamedTuple):
+    """`ring` is (y, x) in pixels from the image's corner, and `label` the cell's class."""
+
+    id: int
+    ring: np.ndarray
+    measurements: Mapping[str, float]
+    label: str
+
+
+def write_geojson(path: Path, cells: Iterable[Outline]) -> None:
+    """As QuPath's detections."""
     with path.open("w", encoding="utf-8") as file:
         file.write(f'{{"type":"FeatureCollection","name":"{OUTLINES}","features":[')
-        for count, (number, ring, measurements) in enumerate(cells):
+        for count, (number, ring, measurements, label) in enumerate(cells):
             feature = {
                 "type": "Feature",
                 "geometry": {"type": "Polygon", "coordinates": [ring[:, ::-1].tolist()]},
@@ -59,7 +72,24 @@ def write_geojson(path: Path, cells: Iterable[tuple[int, np.ndarray, Mapping[str
                     "objectType": "detection",
                     "name": str(number),
                     "measurements": measurements,
+                    **({"classification": {"name": label}} if label else {}),
                 },
             }
             file.write(("," if count else "") + "\n" + json.dumps(feature, separators=(",", ":")))
         file.write("\n]}\n")
+
+
+def write_roi_set(path: Path, cells: Iterable[Outline]) -> None:
+    """For ImageJ's ROI Manager. Each is named by its id and its class."""
+    from roifile import ROI_TYPE, ImagejRoi
+
+    with zipfile.ZipFile(path, "w") as archive:
+        # First, so that `is_points` sees it. ImageJ passes over what is no .roi file.
+        archive.writestr(zipfile.ZipInfo(OUTLINES), b"")
+        for number, ring, _, label in cells:
+            exact = ring[:-1, ::-1].astype(np.float32)
+            roi = ImagejRoi.frompoints(
+                exact.clip(0, MAX_ROI_COORDINATE), name=f"{number} {label}".strip()
+            )
+            roi.roitype, roi.subpixel_coordinates = ROI_TYPE.POLYGON, exact
+            archive.writestr(zipfile.ZipInfo(f"{number}.roi"), roi.tobytes())

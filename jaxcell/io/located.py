@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcell._core import log
 from jaxcell._core.cells import MEASURES, Cells
+from jaxcell._core.classes import CLASS, Classes, check_few, markers_of
 from jaxcell._core.errors import InputError
 from jaxcell._core.geometry import Lengths, Shape, as_voxel_size, differ, outside, times
 from jaxcell._core.types import ImageLike, Json, LengthsLike, ManyPoints, PathLike, PointsLike
@@ -99,6 +100,26 @@ def marks_of(cells: PointsLike, context: Context) -> Marks:
     return marks
 
 
+def recorded_markers(cells: PointsLike) -> list[str]:
+    return list(_record_of(cells).get("classes", ()))
+
+
+def classes_of(marks: Marks, cells: PointsLike, others: Sequence[str] = ()) -> Classes:
+    """By the markers of their run, also where no cell has one, and by any `others`."""
+    labels, known = marks.classes, (*others, *recorded_markers(cells))
+    spellings = {marker.casefold(): marker for marker in (*known, *markers_of([labels]))[::-1]}
+    markers = [spellings[key] for key in dict.fromkeys(map(str.casefold, known))]
+    markers += sorted(set(spellings.values()).difference(markers))
+    check_few(markers, points_name(cells))
+    return Classes.of(labels, markers)
+
+
+def of_type(marks: Marks, wanted: str | None, cells: PointsLike) -> Marks:
+    if wanted is None:
+        return marks
+    return marks.where(classes_of(marks, cells).of_type(str(wanted), points_name(cells)))
+
+
 def tables_of(cells: ManyPoints) -> dict[str, PointsLike]:
     """Those of a folder or a dict by stem, or a single one by ""."""
     tables = points_in(Path(str(cells))) if is_folder(cells) else cells
@@ -165,7 +186,8 @@ def read_cells(
     if not record and is_path(path) and (beside := image_of(Path(path))):
         record = {"input": str(beside), "shape": image.shape}
     measured = score, radius, intensity, image.voxel_size, record
-    return Cells(marks.positions, *measured, contrast=contrast)
+    classes = {CLASS: marks.classes} if record.get("classes") or markers_of([marks.classes]) else {}
+    return Cells(marks.positions, *measured, classes, contrast=contrast)
 
 
 def _record_of(cells: PointsLike) -> Json:
@@ -233,17 +255,26 @@ def open_recorded(image: ImageLike, cells: Cells, **options: object) -> Volume:
     return open_image(image, cells.voxel_size, colour=True, **given)
 
 
+def _finest_shape(record: Json, name: str) -> Shape:
+    if "finest_shape" not in record and not (
+        record.get("input") and Path(record["input"]).exists()
+    ):
+        raise InputError(
+            f"{name} is of level {record['level']} of an image that has moved. Put it back."
+        )
+    return record.get("finest_shape") or open_source(record["input"]).space_shape
+
+
+def finest_zoom(record: Json, name: str) -> np.ndarray:
+    """How many of the finest voxels, in which other programs count, lie along each of a run's."""
+    return _on_finest(record, _finest_shape(record, name))[1] if record.get("level") else np.ones(2)
+
+
 def at_finest_level(cells: PointsLike) -> Cells | None:
-    """Cells of a coarser level of a pyramid, in the voxels that other programs count in."""
+    """Cells of a coarser level of a pyramid, in the finest voxels."""
     if not (record := _record_of(cells)).get("level"):
         return None
-    finest = record.get("finest_shape")
-    if finest is None and not (record.get("input") and Path(record["input"]).exists()):
-        raise InputError(
-            f"{points_name(cells)} is of level {record['level']} of an image that has moved. "
-            "Put it back."
-        )
-    record, zoom = _on_finest(record, finest or open_source(record["input"]).space_shape)
+    record, zoom = _on_finest(record, _finest_shape(record, points_name(cells)))
     found = cells if isinstance(cells, Cells) else read_cells(cells)
     positions = np.minimum((found.positions + 0.5) * zoom - 0.5, np.subtract(record["shape"], 1))
     size = record["voxel_size"]

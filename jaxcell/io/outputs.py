@@ -56,8 +56,8 @@ class Output:
         is_ours = self.is_unedited or self._is_in_ledger
         if self.path.exists() and not (_holds_nothing(self.path) or is_ours(self.path)):
             raise InputError(
-                f"{self.path} exists. jaxcell did not write it as a {self.kind}, or it was edited "
-                "since. Choose another name, or move it away."
+                f"{self.path} holds something else than jaxcell's own {self.kind}, or was "
+                "corrected since. This would replace it: choose another name, or move it away."
             )
 
     @property

@@ -95,7 +95,8 @@ class Table:
         self, columns: list[int], extra_cells: bool = False, gaps: bool = False
     ) -> np.ndarray:
         """These columns as a (row, column) array. With `gaps`, a missing value is NaN."""
-        if (plain := self._plain_numbers(columns)) is not None:
+        plain = self._plain(columns, "float64")
+        if plain is not None and np.isfinite(plain).all():
             return plain
         lines, texts = [], []
         for line, cells in self.records(extra_cells):
@@ -112,12 +113,20 @@ class Table:
             )
         return values
 
+    def words(self, column: int) -> np.ndarray:
+        """A column of names, in the rows of `numbers`."""
+        plain = self._plain([column], "string")
+        cells = [row[column] for _, row in self.records()] if plain is None else plain[:, 0]
+        distinct: dict[str, int] = {}
+        index = [distinct.setdefault(cell, len(distinct)) for cell in cells]
+        return np.array(list(map(self.name, distinct)), str)[index]
+
     def parse(self, texts: Sequence[str]) -> np.ndarray:
         """NaN for each that is no number."""
         mark = self._decimal_mark("\n".join(texts))
         return np.array([_number(text, mark) for text in texts])
 
-    def _plain_numbers(self, columns: list[int]) -> np.ndarray | None:
+    def _plain(self, columns: list[int], kind: str) -> np.ndarray | None:
         """A large table twenty times as fast, if nothing in it needs a second look."""
         if not isinstance(self.path, Path) or self.separator in "; ":
             return None
@@ -128,7 +137,7 @@ class Table:
         from pyarrow import csv as arrow
 
         names = [str(i) for i in range(len(self.header))]
-        types = {"0": pyarrow.string()} | {names[i]: pyarrow.float64() for i in columns}
+        types = {"0": pyarrow.string()} | {names[i]: pyarrow.type_for_alias(kind) for i in columns}
         parts = []
         with self.path.open("rb") as file:
             above = file.read(LARGE_TABLE_BYTES).splitlines(keepends=True)[: self.first_line - 1]
@@ -140,7 +149,7 @@ class Table:
                     arrow.ParseOptions(delimiter=self.separator),
                     arrow.ConvertOptions(column_types=types, include_columns=list(types)),
                 ):
-                    firsts = () if 0 in columns else (batch["0"],)
+                    firsts = () if 0 in columns and kind != "string" else (batch["0"],)
                     doubts = (compute.match_substring_regex(f, _NOT_DATA) for f in firsts)
                     if any(compute.any(doubt).as_py() for doubt in doubts):
                         return None
@@ -148,8 +157,7 @@ class Table:
                     parts.append(np.column_stack(arrays))
             except pyarrow.ArrowInvalid:
                 return None
-        values = np.concatenate([np.empty((0, len(columns))), *parts])
-        return values if np.isfinite(values).all() else None
+        return np.concatenate([np.empty((0, len(columns))), *parts])
 
     def _decimal_mark(self, numbers: str) -> str:
         """One for the whole table, shown by any number in which it cannot group thousands."""

@@ -71,6 +71,12 @@ class Comparison(NamedTuple):
     counted: np.ndarray
     wanted: np.ndarray
 
+    def of_some(self, found: np.ndarray, truth: np.ndarray) -> "Comparison":
+        """From a mask for each side."""
+        return Comparison(
+            self.found[found], self.truth[truth], self.counted[found], self.wanted[truth]
+        )
+
     def scores(self, max_distance: float) -> Scores:
         graph = candidate_pairs(self.found, self.truth, max_distance)
         tp = int(np.count_nonzero(most_pairs(graph[:, self.wanted]) >= 0))
@@ -129,13 +135,20 @@ def score_points(found: Found, truth: Truth, max_distance: float) -> Scores:
 
 def _cheapest_pairs(graph: sparse.csr_array) -> np.ndarray:
     """The largest matching with the least total weight, for weights from 1 to 2."""
-    edges, nodes = _usable_edges(graph).tocoo(), sum(graph.shape)
+    edges, nodes = graph.tocoo(), sum(graph.shape)
+    # Most pairs have no rival.
+    is_alone = np.bincount(edges.row)[edges.row] + np.bincount(edges.col)[edges.col] == 2
+    pairs, rest = [np.c_[edges.row, edges.col][is_alone].astype(int)], ~is_alone
+    contested = sparse.csr_array(
+        (edges.data[rest], (edges.row[rest], edges.col[rest])), graph.shape
+    )
+    edges = _usable_edges(contested).tocoo()
     links = sparse.coo_array((edges.data, (edges.row, edges.col + graph.shape[0])), (nodes, nodes))
     _, component = csgraph.connected_components(links, directed=False)
     sizes = np.bincount(component)
+    sizes[sizes == 1] = 0
     batch = ((np.cumsum(sizes) - sizes) // POINTS_PER_SOLVE)[component[edges.row]]
     order = np.argsort(batch, kind="stable")
-    pairs = [np.empty((0, 2), int)]
     for part in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1):
         if len(part):
             pairs.append(_assign(edges.row[part], edges.col[part], edges.data[part]))

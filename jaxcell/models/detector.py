@@ -50,6 +50,7 @@ class Candidates(NamedTuple):
     contrast: Any
     enclosed: Any
     bar: Any
+    markers: Any
 
     def select(self, rows: np.ndarray | slice) -> "Candidates":
         return Candidates(*(column[rows] for column in self))
@@ -91,6 +92,10 @@ class Detector:
     @property
     def normalisation(self) -> Normalisation:
         return self.model.card.normalisation if self.model else Normalisation()
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return self.model.card.architecture.markers if self.model else ()
 
     def reading(self, volume: Volume) -> "Detector":
         """The same, for the same image read another way."""

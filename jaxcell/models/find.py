@@ -31,6 +31,7 @@ class Peaks:
     """Cells in arrays of a fixed length, sorted as `detect` sorts them and followed by zeros.
 
     `count` is their true number. If it is past the capacity, the highest scores are kept.
+    `markers` has the chance of each of the model's `card.architecture.markers`.
     """
 
     positions: Float[Array, "*batch capacity axes"]
@@ -38,6 +39,7 @@ class Peaks:
     radius_um: Float[Array, "*batch capacity"]
     intensity: Float[Array, "*batch capacity"]
     contrast: Float[Array, "*batch capacity"]
+    markers: Float[Array, "*batch capacity markers"]
     count: Integer[Array, " *batch"]
 
 
@@ -120,7 +122,7 @@ def _find(
 
     best = lax.top_k(jnp.where(kept, score, -jnp.inf), capacity)[1]
     rows = best[jnp.lexsort((*jnp.rint(positions[best]).T[::-1], ~kept[best]))]
-    columns = positions, score, found.radius, found.intensity, found.contrast
+    columns = positions, score, found.radius, found.intensity, found.contrast, found.markers
     chosen = (jnp.where(kept[rows], column[rows].T, 0).T.astype(jnp.float32) for column in columns)
     count = kept.sum() + jnp.maximum(maxima.found - len(score), 0)
     return Peaks(*(*chosen, count.astype(jnp.int32)))

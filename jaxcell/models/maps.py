@@ -24,7 +24,8 @@ class Maps(NamedTuple):
 
     `tissue` has each pool's level, noise and `noise_bar`. The block starts `phase` bins into
     its first. `mask` is the mask network's map, where the centres need it. With no network,
-    `scale` turns a response in grey levels into a score.
+    `scale` turns a response in grey levels into a score. `markers` has their logits along a last
+    axis, on a coarser grid.
     """
 
     image: Numeric
@@ -33,16 +34,21 @@ class Maps(NamedTuple):
     phase: Numeric
     mask: Numeric | None = None
     scale: Numeric | None = None
+    markers: Numeric | None = None
 
 
 class Measures(NamedTuple):
-    """Of each peak. `contrast` is its height over the tissue, as a share of the tissue's light."""
+    """Of each peak. `contrast` is its height over the tissue, as a share of the tissue's light.
+
+    `markers` has a column with the chance of each.
+    """
 
     radius: Numeric
     intensity: Numeric
     contrast: Numeric
     enclosed: Numeric
     bar: Numeric
+    markers: Numeric
 
 
 def draw_maps(
@@ -67,8 +73,12 @@ def draw_maps(
     inside = inside_of(image.shape, extent)
     dtype = config.network.prediction_type
     variables, inputs = jax.tree.map(lambda x: x.astype(dtype), (variables, inputs))
-    logits: Any = config.network.apply(variables, inputs[None], inside[None])
-    return Maps(image, jax.nn.sigmoid(logits[0].astype(jnp.float32)), tissue, phase)
+    apply: Any = partial(config.network.apply, variables, inputs[None], inside[None])
+    outputs = (
+        apply(method="with_markers") if getattr(config.network, "markers", 0) else (apply(), None)
+    )
+    logits, markers = jax.tree.map(lambda x: x[0].astype(jnp.float32), outputs)
+    return Maps(image, jax.nn.sigmoid(logits), tissue, phase, markers=markers)
 
 
 def list_peaks(
@@ -103,4 +113,8 @@ def measures_at(maps: Maps, bins: Numeric, extent: Numeric, grid: Grid) -> Measu
     pools = (bins[:, -2:] + maps.phase) // np.array(Pooling.of(grid).size)
     level, noise, bar = maps.tissue[(*bins.T[:-2], *pools.T)].T
     contrast = (intensity - level) / jnp.maximum(jnp.abs(level), noise)
-    return Measures(radius, intensity, contrast, enclosed, bar)
+    markers = jnp.zeros((len(bins), 0))
+    if maps.markers is not None:
+        stride = np.floor_divide(maps.image.shape, maps.markers.shape[:-1])
+        markers = jax.nn.sigmoid(maps.markers[tuple((bins // stride).T)])
+    return Measures(radius, intensity, contrast, enclosed, bar, markers)

@@ -120,11 +120,13 @@ class Panel(widgets.Container):
         view, model, diameter = self._view(), self.model.value.strip() or None, self.diameter.value
         dark = view.layer.metadata.get("record", {}).get("dark")
 
-        def show(cells: np.ndarray) -> None:
+        def show(cells: jaxcell.Cells) -> None:
             for layer in [layer for layer in self.viewer.layers if isinstance(layer, Points)]:
                 layer.visible = False
             self._outline(view)
-            data, about, _ = points_layer(cells, "cells", view.voxel_size, diameter)
+            data, about, _ = points_layer(
+                cells.positions, "cells", view.voxel_size, diameter, cells.columns.get("class")
+            )
             self.views[self.viewer.add_points(data, **about | _placement(view.layer))] = view
             view.layer.projection_mode = "none"
             thicken(self.viewer, diameter / view.voxel_size[-1] * view.layer.scale[-1])
@@ -150,7 +152,8 @@ class Panel(widgets.Container):
         path, points = data / f"{view.name}.tif", view.points_in(layer)
         if path.exists() and layer.metadata.get("kept") != path:
             earlier = jaxcell.read_points(path.with_suffix(".csv"))
-            if earlier.shape != points.shape or not np.allclose(earlier, points, atol=0.01):
+            now = points.filter([*"zyx"]).to_numpy()
+            if earlier.shape != now.shape or not np.allclose(earlier, now, atol=0.01):
                 raise jaxcell.InputError(
                     f"{path.with_suffix('.csv')} holds other corrections of this box. Move the "
                     "view, or delete that file and its image."

@@ -15,6 +15,7 @@ import jaxcell
 LayerData = tuple[Any, dict[str, Any], str]
 # Where the cells' size is not known, in the finest voxels.
 USUAL_WIDTH = 10
+CLASS_COLOURS = ("yellow", "red", "deepskyblue", "lime", "violet", "white", "orange")
 TINTS = ("green", "magenta", "cyan", "yellow")
 
 
@@ -32,7 +33,11 @@ def read(path: str) -> list[LayerData]:
         return [points_layer(jaxcell.read_points(path), Path(path).name)]
     record = cells.record
     points = points_layer(
-        cells.positions, Path(path).name, cells.voxel_size, record.get("diameter")
+        cells.positions,
+        Path(path).name,
+        cells.voxel_size,
+        record.get("diameter"),
+        cells.columns.get("class"),
     )
     if viewer := napari.current_viewer():  # once the layers are there
         QTimer.singleShot(0, lambda: thicken(viewer, points[1]["size"] * cells.voxel_size[-1]))
@@ -118,9 +123,13 @@ def image_layer(source: str, voxel_size: Any = None, level: int = 0, **options: 
 
 
 def points_layer(
-    positions: np.ndarray, name: str, scale: Any = None, diameter: float | None = None
+    positions: np.ndarray,
+    name: str,
+    scale: Any = None,
+    diameter: float | None = None,
+    classes: np.ndarray | None = None,
 ) -> LayerData:
-    """`diameter` is in the unit of the `scale`."""
+    """`diameter` is in the unit of the `scale`. A new point takes the class of the selected one."""
     about = {
         "name": name,
         "scale": scale,
@@ -131,4 +140,7 @@ def points_layer(
         "border_width": 0.08,
         "projection_mode": "rescale_spherical",
     }
+    if classes is not None and len(classes):
+        about |= {"features": {"class": classes}, "border_color": "class"}
+        about["border_color_cycle"] = list(CLASS_COLOURS)
     return positions, about, "points"

@@ -97,8 +97,8 @@ class View:
             return [ring]
         return [np.c_[np.full(4, z), ring] for z in range(self.start[0], self.stop[0])]
 
-    def detect(self, diameter: float, **options: Any) -> np.ndarray:
-        """The cells in the box. A margin is searched too, so that none is cut by its faces."""
+    def detect(self, diameter: float, **options: Any) -> Any:
+        """The `Cells` in the box. A margin is searched too, so that none is cut by its faces."""
         margin = np.ceil(DEPTH * diameter / np.array(self.voxel_size)).astype(int)
         wider = replace(self, start=(self.start - margin).clip(0), stop=self.stop + margin)
         options["axes"] = (
@@ -107,13 +107,14 @@ class View:
             + ("s" if self.layer.rgb else "")
         )
         options |= self.channels
-        cells = jaxcell.detect(
+        cells: Any = jaxcell.detect(
             wider.read(), voxel_size=self.voxel_size, diameter=diameter, **options
         )
-        return self._inside(np.asarray(cells) + wider.start)
+        cells = replace(cells, positions=cells.positions + wider.start)
+        return cells[self._holds(cells.positions)]
 
-    def _inside(self, points: np.ndarray) -> np.ndarray:
-        return points[((points + 0.5 >= self.start) & (points + 0.5 < self.stop)).all(axis=1)]
+    def _holds(self, points: np.ndarray) -> np.ndarray:
+        return ((points + 0.5 >= self.start) & (points + 0.5 < self.stop)).all(axis=1)
 
     def read(self) -> np.ndarray:
         """Colours or channels lie along a last axis."""
@@ -126,7 +127,10 @@ class View:
             return np.stack(list(map(voxels, self.stack)), axis=-1)
         return voxels(self.layer)[..., :3] if self.layer.rgb else voxels(self.layer)
 
-    def points_in(self, layer: Any) -> np.ndarray:
-        """Those of a points layer that lie in the box, from its first voxel."""
+    def points_in(self, layer: Any) -> Any:
+        """A data frame of a layer's points in the box, from its first voxel, with their classes."""
         moved = [self.layer.world_to_data(layer.data_to_world(point)) for point in layer.data]
-        return self._inside(np.reshape(moved, (-1, len(self.start)))) - self.start
+        points = np.reshape(moved, (-1, len(self.start)))
+        axes = zip("zyx"[-len(self.start) :], (points - self.start).T, strict=True)
+        table = layer.features.filter(["class"]).assign(**dict(axes))
+        return table[self._holds(points)].reset_index(drop=True)

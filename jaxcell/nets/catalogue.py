@@ -36,7 +36,7 @@ def build_network(config: NetworkConfig, ndim: int, own: nn.Module | None = None
     (1, 8, 12)
     """
     if config.arch == "compact":
-        return CompactUNet(config.stride, config.widths, config.blocks)
+        return CompactUNet(config.stride, config.widths, config.blocks, len(config.markers))
     if config.arch == CUSTOM and own:
         return Windowed(CustomModule(own), config.window, config.margin)
     if kind := SECTION_NETWORKS.get(config.arch):
@@ -79,6 +79,16 @@ def with_inputs(variables: Variables, inputs: int) -> Variables:
     wider = np.pad(stem, [(0, 0)] * 4 + [(0, inputs - 1), (0, 0)])
     kernel = wider.reshape(*stem.shape[:3], -1, stem.shape[-1])
     return variables | {"params": variables["params"] | {"stem_kernel": kernel}}
+
+
+def with_markers(variables: Variables, count: int) -> Variables:
+    """A compact network with a head for so many markers, which knows nothing yet."""
+    width = len(variables["params"]["head_kernel"])
+    head = {
+        "marker_head_kernel": np.zeros((width, count), "f4"),
+        "marker_head_bias": np.zeros(count, "f4"),
+    }
+    return variables | {"params": variables["params"] | head}
 
 
 def count_parameters(variables: Variables) -> int:

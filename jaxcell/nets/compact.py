@@ -41,6 +41,7 @@ class CompactUNet(nn.Module):
         stride: The block of the input that is folded into channels.
         widths: The channels of each level.
         blocks: The residual blocks at each stop on the way down and up again.
+        markers: How many it tells apart, in `with_markers`.
 
     >>> import jax
     >>> network, images = CompactUNet((2, 2), (8, 16), (1, 1, 1)), jnp.ones((1, 8, 12))
@@ -51,6 +52,7 @@ class CompactUNet(nn.Module):
     stride: Shape
     widths: Shape
     blocks: Shape
+    markers: int = 0
 
     @property
     def multiple(self) -> Shape:
@@ -87,8 +89,14 @@ class CompactUNet(nn.Module):
         """An accelerator's matrix units keep 10 bits either way, and halves are twice as fast."""
         return jnp.float32 if on_cpu() else jnp.float16
 
-    @nn.compact
     def __call__(self, images: Images, inside: Inside | None = None, train: bool = False) -> Logits:
+        return self.with_markers(images, inside)[0]
+
+    @nn.compact
+    def with_markers(
+        self, images: Images, inside: Inside | None = None, train: bool = False
+    ) -> tuple[Logits, Array]:
+        """And at each `stride`, along a last axis, the logits that a cell there has each marker."""
         stride = in_3d(self.stride)
         x, mask = masked_planes(images, inside)
         x, mask = space_to_depth(x, stride), every(mask, stride)
@@ -98,7 +106,9 @@ class CompactUNet(nn.Module):
             x = slab_by_slab(layers, x, mask)
         else:
             x = layers(x, AllPlanes(mask, in_3d((2,) * len(self.stride))))
-        return depth_to_space(x, stride).reshape(map_shape(images, inside))
+        centres, markers = jnp.split(x, [math.prod(stride)], axis=-1)
+        markers = markers if len(self.stride) == 3 else markers[:, 0]
+        return depth_to_space(centres, stride).reshape(map_shape(images, inside)), markers
 
     def _weights(self, name: str, shape: Shape, gain: float = 2.0) -> tuple[Array, Array]:
         spread = math.sqrt(gain / math.prod(shape[:-1]))
@@ -112,7 +122,11 @@ class CompactUNet(nn.Module):
         x = convolve(planes.around(x, size[0] // 2, 0), kernel)
         x = self._level(weights, nn.relu(x + bias) * planes.mask(0), planes, 0)
         head, offset = weights("head", (x.shape[-1], math.prod(self.stride)), 0.01)
-        return dense(x, head) + offset + START_LOGIT
+        centres = dense(x, head) + offset + START_LOGIT
+        if not self.markers:
+            return centres
+        head, offset = weights("marker_head", (x.shape[-1], self.markers), 0.01)
+        return jnp.concatenate([centres, dense(x, head) + offset], axis=-1)
 
     @nn.nowrap
     def _level(self, weights: Weights, x: Array, planes: AllPlanes, level: int) -> Array:

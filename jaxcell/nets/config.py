@@ -27,6 +27,7 @@ class NetworkConfig:
     module: str = ""
     fields: str = ""
     inputs: int = 1
+    markers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         one_of(self.arch, (*ARCHITECTURES, CUSTOM), "arch")

@@ -10,13 +10,13 @@ from jaxcell._core import Findings
 from jaxcell.atlas.counts import LEFT, ids_and_sides
 from jaxcell.atlas.orientation import STANDARD, axis_order, reoriented_points
 from jaxcell.atlas.warps import Annotation, Warp
+from jaxcell.reporting.fields import BORDER_COLOURS
 from jaxcell.reporting.style import for_paper
 
 # Name, the axis that is cut, those that run down and across, and the sides left and right.
 VIEWS = (("Coronal", 0, 1, 2, "RL"), ("Horizontal", 1, 2, 0, "AP"), ("Sagittal", 2, 1, 0, "AP"))
 CUTS = (0.25, 0.42, 0.6, 0.78)
 PIXELS_ALONG_LONGEST = 700
-BORDER_COLOURS = np.array([[1.0, 0.55, 0.0], [0.1, 0.8, 1.0]])
 MAX_SLABS_NAMED, MAX_SLABS_DRAWN = 8, 200
 
 

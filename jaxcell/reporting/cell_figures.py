@@ -4,14 +4,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import EllipseCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from jaxcell._core import Box, Cells, ImageLike, InputError, require
+from jaxcell._core.classes import CLASS, Classes, markers_of
 from jaxcell._core.geometry import reach_of
 from jaxcell.atlas.density import Map
 from jaxcell.io.located import open_recorded
 from jaxcell.metrics import Curve
-from jaxcell.reporting.fields import Palette
+from jaxcell.reporting.fields import Palette, class_colours
 
 MAX_PLOTTED_PIXELS = 100_000_000
 ANGLES = {180.0: ("twilight", (-90, 90)), 360.0: ("hsv", (0, 360))}
@@ -46,7 +48,14 @@ def plot_cells(
     shown = near.contains(cells.positions)
     radii = np.nan_to_num(cells.radius_um[shown], nan=3 * size[-1])
     centres = cells.positions[shown][:, ::-1][:, :2]
-    style = {"facecolors": "none", "edgecolors": "orange", "offset_transform": axes.transData}
+    labels = cells.descriptors.get(CLASS, np.full(len(cells), ""))
+    classes = Classes.of(labels, cells.record.get("classes") or markers_of([labels]))
+    colours = class_colours(classes)
+    edges = [colours.get(label, "orange") for label in classes.labels[shown].tolist()]
+    if colours:
+        keys = [Line2D([], [], color=c, marker="o", mfc="none", ls="") for c in colours.values()]
+        axes.legend(keys, list(colours), facecolor="0.2", labelcolor="white")
+    style = {"facecolors": "none", "edgecolors": edges, "offset_transform": axes.transData}
     width, height = 2 * radii / size[-1], 2 * radii / size[-2]
     axes.add_collection(EllipseCollection(width, height, 0, units="xy", offsets=centres, **style))
     if truth is not None:

@@ -1,5 +1,6 @@
 """What the web page about a run says and shows."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcell._core import ImageLike, Json, Lengths, LengthsLike
+from jaxcell._core import ImageLike, Json, Lengths, LengthsLike, ratio
 from jaxcell._core.cells import NEAR_MISS
+from jaxcell._core.classes import Classes, markers_of
 from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.density import bin_cells
 from jaxcell.atlas.searched import Searched, searched_share
@@ -21,7 +23,7 @@ from jaxcell.io.sheets import Sheet
 from jaxcell.io.tables import any_column
 from jaxcell.metrics import Scores, match_points
 from jaxcell.reporting.cell_figures import map_picture
-from jaxcell.reporting.fields import data_uri
+from jaxcell.reporting.fields import class_colours, data_uri
 from jaxcell.reporting.page import render
 from jaxcell.reporting.shown import Marked, Shown
 from jaxcell.reporting.style import encoded
@@ -30,7 +32,11 @@ from jaxcell.reporting.thresholds import histogram
 if TYPE_CHECKING:
     from jaxcell.models import Model, ModelLike
 
-FIELDS, IN_A_GALLERY, MAP_BINS, MAX_ROWS = 3, 24, 80, 3000
+FIELDS, IN_A_GALLERY, MAP_BINS, MAX_ROWS, MAX_TYPES = 3, 24, 80, 3000, 16
+# With fewer, a map would be a few blocks of noise.
+CELLS_FOR_A_MAP = 2000
+# A density this many robust deviations from the others', on a log scale, stands out.
+OUTLYING, MIN_IMAGES, LEAST_SPREAD = 3.5, 5, 0.1
 # Name, title, the kinds of cells, and whether the highest scores come first.
 GALLERIES = (
     ("surest", "The surest cells", ("found", "spurious"), True),
@@ -64,9 +70,12 @@ def page_about(
     network, is_known = _network(model, record, shown[0].cells.voxel_size, notes)
     seen = sum(each.search_again(network) for each in pictured) if is_known else None
     total = sum(len(each.cells) for each in ranked)
-    room = sum(each.extent.prod() * searched_share(each.geometry) for each in ranked) / 1000 ** len(
-        shown[0].extent
+    rooms = np.array(
+        [(each.extent / 1000).prod() * searched_share(each.geometry) for each in ranked]
     )
+    room, labels = rooms.sum(), [Marked.of(each.cells).label for each in ranked]
+    markers = tuple(record.get("classes") or markers_of(labels))
+    classes = [Classes.of(own, markers) for own in labels]
     unit = "mm³" if len(shown[0].extent) == 3 else "mm²"
     share = 1 / max(sum(len(each.fields) for each in pictured), 1)
     curve = network and network.attachments.get("loss.png")
@@ -79,22 +88,43 @@ def page_about(
             "fields": [stack for each in pictured for stack in each.stacks(share)],
             "histogram": _histogram(ranked, pictured, seen),
             "command": _filter_command(cells),
+            "colours": class_colours(classes[0]),
         },
-        maps=[(each.name, _density_map(each)) for each in shown if len(each.cells)],
+        maps=[
+            (each.name, _density_map(each)) for each in shown if len(each.cells) >= CELLS_FOR_A_MAP
+        ],
         galleries=[
             {"id": name, "title": title, "cells": _gallery(pictured, kinds, highest)}
             for name, title, kinds, highest in GALLERIES
         ],
         errors=errors,
-        images=(
-            [(each.name, len(each.cells)) for each in every.values()] if len(every) > 1 else []
-        ),
+        images=_by_image(ranked, classes, rooms, unit) if len(ranked) > 1 or markers else None,
         counts=regions,
         training=curve and data_uri(curve),
         settings=list(
             _settings(record | ({"validation": network.card.validation} if network else {}))
         ),
     )
+
+
+def _by_image(every: list[Shown], classes: list[Classes], rooms: np.ndarray, unit: str) -> Json:
+    types = classes[0].types[:MAX_TYPES]
+    counts = np.array([[len(c.has), *(c.of_type(name).sum() for name in types)] for c in classes])
+    levels = np.log((counts + 1) / np.maximum(rooms, 1e-30)[:, None])
+    away = levels - np.median(levels, axis=0)
+    # Small counts differ by chance.
+    spread = np.hypot(
+        1.48 * np.median(np.abs(away), axis=0).clip(LEAST_SPREAD),
+        1 / np.sqrt(np.median(counts, axis=0) + 1),
+    )
+    is_odd = (np.abs(away) > OUTLYING * spread) & (len(every) >= MIN_IMAGES)
+    rows = []
+    for each, own, room, odd, side in zip(every, counts.tolist(), rooms, is_odd, away, strict=True):
+        named = zip(np.compress(odd, ["cells", *types]), side[odd], strict=True)
+        remark = ", ".join(f"{'many' if more > 0 else 'few'} {name}" for name, more in named)
+        rows.append((each.name, own[0], float(ratio(own[0], room)), *own[1:], remark))
+    columns = ["image", "cells", f"per {unit}", *types, "stands out"]
+    return {"columns": columns, "rows": sorted(rows, key=lambda row: not row[-1])}
 
 
 def open_shown(
@@ -132,7 +162,9 @@ def mark_errors(
         own.labels = comparison.truth / own.cells.voxel_size
         unknown = np.full(missed.sum(), np.nan)
         own.marked = {"found": found.where(~spurious), "spurious": found.where(spurious)}
-        own.marked["missed"] = Marked(own.labels[missed], unknown, unknown)
+        own.marked["missed"] = Marked(
+            own.labels[missed], unknown, unknown, np.full(len(unknown), "")
+        )
     return total
 
 
@@ -227,7 +259,12 @@ def _density_map(shown: Shown) -> str:
 
 def _counts_table(sheet: Sheet) -> Json:
     names = [name for name in COUNT_COLUMNS if any_column(sheet.header, [name]) is not None]
-    names = ["region_id", *names]
+    by_type = (n for n in sheet.header if re.fullmatch("(cells|share)_(?!left|right).*", n))
+    names = [
+        "region_id",
+        *names,
+        *(n for n in by_type if not re.search("_(left|right|with_desc)", n)),
+    ]
     columns = [
         sheet.words(i)
         if name in ("region_id", "acronym", "name")

@@ -3,12 +3,13 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import cycle, zip_longest
 
 import imagecodecs
 import numpy as np
 
 from jaxcell._core import Box, Channels, Json, Shape, round_up
+from jaxcell._core.classes import Classes
 from jaxcell._core.geometry import bin_voxels
 from jaxcell.io import Volume
 
@@ -20,7 +21,15 @@ WHOLE = 1.6
 THUMBNAIL_CELLS = 3.5
 # Green, magenta, cyan and yellow; and a dim blue for the autofluorescence.
 TINTS, BACKGROUND_TINT = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 0.0]]), (0.2, 0.2, 0.7)
+# Of an atlas's right and left, and of classes.
+BORDER_COLOURS = np.array([[1.0, 0.55, 0.0], [0.1, 0.8, 1.0]])
+CLASS_COLOURS = ("#ffe14d", "#29d3ff", "#ff4d4d", "#7dff6b", "#c792ff", "#ffffff", "#ff9f40")
 QUALITIES, MAX_PLANES_BYTES = (85, 70, 50, 30, 15), 7_000_000
+
+
+def class_colours(classes: Classes) -> dict[str, str]:
+    """The same for every image with these markers."""
+    return dict(zip(classes.types, cycle(CLASS_COLOURS), strict=False))
 
 
 def choose_boxes(volume: Volume, diameter: float, points: np.ndarray, count: int) -> list[Box]:

@@ -1,6 +1,6 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { fields, histogram, command } = JSON.parse(byId("data").textContent);
+const { fields, histogram, command, colours } = JSON.parse(byId("data").textContent);
 const CANVAS_PIXELS = 1100;
 const colourOf = (kind) => getComputedStyle(document.body).getPropertyValue(`--${kind}`);
 
@@ -30,19 +30,27 @@ async function draw() {
   byId("plane-name").value = `z = ${field.start[0] + plane}`;
   pen.lineWidth = 2;
   let drawn = 0;
-  for (const [z, y, x, radius, score, own] of byId("marks").checked ? field.cells : []) {
+  for (const [z, y, x, radius, score, own, label] of byId("marks").checked ? field.cells : []) {
     // Each cell shows on its nearest plane at least.
     const away = Math.max(Math.abs(z - plane) - field.strides[0] / 2, 0) * dz;
     if (away >= 0.8 * radius) continue;
     const [kind, r] = [kindOf(own, score), Math.sqrt(radius ** 2 - away ** 2) * zoom];
     const [u, v] = [(x + 0.5) * dx * zoom, (y + 0.5) * dy * zoom];
-    pen.strokeStyle = colourOf(kind);
+    pen.strokeStyle = kind === "found" && Object.hasOwn(colours, label) ? colours[label] : colourOf(kind);
     pen.setLineDash(kind === "rejected" ? [4, 4] : []);
     pen.beginPath();
     if (kind === "missed") pen.rect(u - r, v - r, 2 * r, 2 * r);
     else pen.arc(u, v, r, 0, 2 * Math.PI);
     pen.stroke();
     drawn += kind !== "rejected";
+  }
+  Object.assign(pen, { strokeStyle: "white", fillStyle: "white", font: "22px sans-serif", textAlign: "center" });
+  pen.setLineDash([]);
+  for (const { name, lines, place } of byId("marks").checked ? field.regions : []) {
+    pen.beginPath();
+    for (const line of lines) line.forEach(([x, y], i) => pen[i ? "lineTo" : "moveTo"](x * dx * zoom, y * dy * zoom));
+    pen.stroke();
+    pen.fillText(name, place[0] * dx * zoom, place[1] * dy * zoom);
   }
   canvas.dataset.shown = `${field.start[0] + plane}:${drawn}`;
 }

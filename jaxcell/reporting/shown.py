@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from jaxcell._core import Box, Cells, ImageLike, InputError, Json, times
 from jaxcell._core.cells import NEAR_MISS
+from jaxcell._core.classes import CLASS
 from jaxcell._core.geometry import reach_of
 from jaxcell.io import Volume
 from jaxcell.io.cache import cached
@@ -33,10 +34,12 @@ class Marked(NamedTuple):
     positions: np.ndarray
     score: np.ndarray
     radius: np.ndarray
+    label: np.ndarray
 
     @classmethod
     def of(cls, cells: Cells, offset: Any = 0) -> "Marked":
-        return cls(cells.positions + offset, cells.score, cells.radius_um)
+        labels = cells.descriptors.get(CLASS, np.full(len(cells), ""))
+        return cls(cells.positions + offset, cells.score, cells.radius_um, labels)
 
     def where(self, kept: np.ndarray) -> "Marked":
         return Marked(*(column[kept] for column in self))
@@ -52,6 +55,7 @@ class Shown:
     marked: dict[str, Marked]
     labels: np.ndarray | None = None
     volume: Volume | None = None
+    regions: Path | None = None
 
     @cached_property
     def diameter(self) -> float:
@@ -127,7 +131,7 @@ class Shown:
         return int(seen.sum())
 
     def stacks(self, share: float) -> list[Json]:
-        """The fields for the viewer. Each cell is z, y, x in its field, radius, score and kind."""
+        """For the viewer. A cell is z, y, x in its field, radius, score, kind, class."""
         assert self.volume
         stacks = []
         for box, voxels in self.fields.items():
@@ -137,12 +141,15 @@ class Shown:
                 1, math.ceil(sum(len(m.score) for m in near.values()) / (share * MAX_MARKS))
             )
             for kind, marked in near.items():
-                positions, score, radius = (column[::one_in] for column in marked)
+                positions, score, radius, label = (column[::one_in] for column in marked)
                 radius = np.where(radius > 0, radius, self.diameter / 2)
                 places = np.pad(positions - box.start, [(0, 0), (3 - len(box.start), 0)])
                 numbers = np.c_[places, radius].round(2).tolist()
                 scores = [None if np.isnan(s) else float(f"{s:.5g}") for s in score.tolist()]
-                rows += [[*row, s, kind] for row, s in zip(numbers, scores, strict=True)]
+                rows += [
+                    [*row, s, kind, own]
+                    for row, s, own in zip(numbers, scores, label.tolist(), strict=True)
+                ]
             is_whole = box.shape == self.volume.shape
             stack = fields.stack_of(self.volume, box, voxels, self.diameter, self.palette, share)
             name = (
@@ -150,8 +157,26 @@ class Shown:
                 + (f" {box}" if not is_whole else "")
                 + (f", one cell in {one_in}" if one_in > 1 else "")
             )
-            stacks.append(stack | {"name": name, "cells": rows})
+            stacks.append(stack | {"name": name, "cells": rows, "regions": self._outlines(box)})
         return stacks
+
+    def _outlines(self, box: Box) -> list[Json]:
+        """Of the drawn regions in a field: lines of x and y in its pixels, and a name."""
+        if self.regions is None:
+            return []
+        import shapely
+
+        from jaxcell.atlas.drawn import areas_on
+
+        corner, outlines = np.array(box.start[:-3:-1]), []
+        frame = shapely.box(*corner, *box.stop[:-3:-1])
+        for area in areas_on(self.regions, self.geometry):
+            if (seen := area.outline & frame).area:
+                parts = shapely.get_parts(area.outline.simplify(0.5).boundary & frame)
+                lines = [(shapely.get_coordinates(p) - corner).round(1).tolist() for p in parts]
+                place = (shapely.get_coordinates(seen.point_on_surface())[0] - corner).tolist()
+                outlines.append({"name": area.name, "lines": lines, "place": place})
+        return outlines
 
     def thumbnail(self, point: np.ndarray, score: float) -> Json:
         assert self.volume

@@ -8,19 +8,21 @@ import numpy as np
 
 from jaxcell._core import Cells, InputError, Json, PathLike
 from jaxcell._core.cells import MEASURES, row_type
+from jaxcell._core.classes import CLASS
 from jaxcell.blockwise import Results
 from jaxcell.blockwise.pyramid import write_pyramid
 from jaxcell.detection.pipeline import Detection, Run
 from jaxcell.detection.search import Search
 from jaxcell.io import Output, Volume
-from jaxcell.io.drawings import write_geojson, write_tiff
-from jaxcell.io.formats import open_source
+from jaxcell.io.drawings import Outline, write_geojson, write_roi_set, write_tiff
+from jaxcell.io.located import finest_zoom
 from jaxcell.io.ome_zarr import ZARR_SUFFIXES
 from jaxcell.io.places import relative_path
 from jaxcell.segmentation.outlining import Outlining
 
 GROWTHS = ("competitive", "watershed")
 LABEL_SUFFIXES = (".tif", ".tiff", ".zarr")
+OUTLINE_WRITERS = {".geojson": write_geojson, ".zip": write_roi_set}
 ROWS_AT_ONCE = 50_000
 # Without an output, a label image of up to this share of the budget is returned.
 LABELS_SHARE = 0.1
@@ -39,13 +41,13 @@ class Segmentation(Detection):
             name: Output(path, "label image", LABEL_SUFFIXES, job.inputs(name) + maps)
             for name, path in images.outputs(self.labels, "_labels.tif").items()
         }
-        self.geojson = {
-            name: Output(path, "file of outlines", (".geojson",), job.inputs(name))
+        self.outline_files = {
+            name: Output(path, "file of outlines", tuple(OUTLINE_WRITERS), job.inputs(name))
             for name, path in images.outputs(self.outlines, ".geojson").items()
         }
-        if any(images.volumes[name].ndim == 3 for name in self.geojson):
-            raise InputError("GeoJSON holds 2D outlines. For a 3D image, give `labels`.")
-        self.keeps_runs = bool(self.label_images or self.geojson or not job.output)
+        if any(images.volumes[name].ndim == 3 for name in self.outline_files):
+            raise InputError("`outlines` are 2D. For a 3D image, give `labels`.")
+        self.keeps_runs = bool(self.label_images or self.outline_files or not job.output)
         self.outlinings: dict[str, Outlining] = {}
 
     @property
@@ -78,7 +80,9 @@ class Segmentation(Detection):
         beside = table and image and relative_path(image.path, table.path.resolve().parent)
         mask = "network" if outlining.network else "contrast"
         facts["outlines"] = {"growth": self.growth, "mask": mask, "labels": beside}
-        dtype = row_type(labels.ndim, outlining.columns)
+        # A slide's positions in µm need more digits than a float32 has.
+        shapes = [(n, "f8" if n.startswith("centroid") else "f4") for n in outlining.columns]
+        dtype = row_type(labels.ndim, [*outlining.search.more_columns, *shapes, ("id", "i8")])
         with ExitStack() as writing:
             rows = self._rows(outlining, cells, run.done, dtype)
             cells = self.collect(rows, dtype, facts, table, writing, run.record)
@@ -88,9 +92,11 @@ class Segmentation(Detection):
                 )
             elif image:
                 write_tiff(writing.enter_context(image.writing(within)), labels)
-            if output := self.geojson.get(name):
+            if output := self.outline_files.get(name):
                 scratch = writing.enter_context(output.writing(within))
-                write_geojson(scratch, self._features(name, labels, cells))
+                OUTLINE_WRITERS[output.path.suffix.lower()](
+                    scratch, self._features(name, labels, cells)
+                )
         size = labels.size * labels.dtype.itemsize * len(self.outlinings)
         if job.output or size > LABELS_SHARE * job.budget.memory:
             return cells
@@ -105,25 +111,19 @@ class Segmentation(Detection):
             rows["id"] = np.r_[some] + 1
             for name in "positions", *MEASURES:
                 rows[name] = getattr(cells, name)[some]
+            for name, column in cells.descriptors.items():
+                rows[name] = column[some]
             values = outlining.descriptors(done, cells, some)
             for name, column in zip(outlining.columns, values.T, strict=True):
                 rows[name] = column
             yield rows
 
-    def _features(
-        self, name: str, labels: Volume, cells: Cells
-    ) -> Iterator[tuple[int, np.ndarray, dict[str, float]]]:
+    def _features(self, name: str, labels: Volume, cells: Cells) -> Iterator[Outline]:
         """QuPath counts in pixels of a pyramid's finest level."""
-        zoom = np.ones(2)
-        if self.job.images.how.level:
-            zoom = np.divide(
-                open_source(
-                    self.job.images.sources[name], 0, self.job.images.how.series
-                ).space_shape,
-                labels.shape,
-            )
+        zoom = finest_zoom(cells.record, name)
         shown = {key: cells.columns[key] for key in ("id", "score", "area_um2", "perimeter_um")}
         for ids, rings in self.outlinings[name].polygons(labels, cells):
             values = np.column_stack([column[ids - 1] for column in shown.values()]).round(3)
             for number, ring, row in zip(ids.tolist(), rings, values.tolist(), strict=True):
-                yield number, ring * zoom, dict(zip(shown, row, strict=True))
+                label = cells.descriptors[CLASS][number - 1] if CLASS in cells.descriptors else ""
+                yield Outline(number, ring * zoom, dict(zip(shown, row, strict=True)), str(label))

@@ -117,7 +117,7 @@ class Analyses:
 
     def _compare(self) -> None:
         groups = {
-            name: Group(own.values, own.sizes)
+            name: Group(own.values, own.sizes, own.is_share)
             for name, own in self._large(MIN_COMPARED, "comparisons").items()
         }
         pairs, test = list(combinations(groups, 2)), self.settings.test

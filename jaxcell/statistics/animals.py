@@ -11,7 +11,7 @@ from jaxcell._core import InputError, listed, log
 from jaxcell.atlas.ontology import region_words
 from jaxcell.io.folders import as_on_disk
 from jaxcell.io.groups import check_spellings
-from jaxcell.io.sheets import Sheet, is_counts
+from jaxcell.io.sheets import IDENTIFIER, Sheet, is_counts
 from jaxcell.io.tables import TableSource, find_column, is_number
 from jaxcell.statistics.count_model import guessed_sizes
 from jaxcell.statistics.counted import Choice, gather
@@ -36,6 +36,7 @@ class Animals:
     sizes: np.ndarray
     factors: list[np.ndarray]
     scores: dict[str, np.ndarray]
+    is_share: bool
     files: list[TableSource]
     notes: list[str]
 
@@ -65,6 +66,11 @@ def read_animals(
     sheet = animal_rows(sheet, taken[0])
     pointers = None if samples else _pointers(sheet, ignore)
     named = sheet.animal_column([*taken, *([] if pointers is None else [pointers])])
+    if pointers is not None and (named is None or not IDENTIFIER.fullmatch(sheet.header[named])):
+        for name in filter(sheet.has, ("section", "slice", "slide")):
+            raise InputError(
+                f"{path} lists each {name}. Say whose it is, in a column named animal."
+            )
     if named is None and samples:
         raise InputError(f"{samples} needs a column named animal, with the names in {path.name}.")
     names = [f"line {n}" for n in sheet.lines[:, 0]] if named is None else sheet.words(named)
@@ -75,9 +81,21 @@ def read_animals(
 
     scores = {name: holder(name).numbers([holder(name).column(name)])[:, 0] for name in behaviour}
     files = [path, *([samples] if samples else [])]
+    words = [group_names(sheet, column) for column in taken]
     if pointers is not None:
-        counts = _pointed_at(sheet, pointers)
-        regions, values, sizes, notes = gather(counts, choice)
+        counts, rows = _pointed_at(sheet, pointers)
+        # An animal's sections share its name and its factors.
+        keys = [
+            (name or row, *own) for row, (name, *own) in enumerate(zip(names, *words, strict=True))
+        ]
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        animals = np.array([numbers[key] for key in keys])
+        firsts = np.unique(animals, return_index=True)[1]
+        scores = {n: _one_each(score, animals, names, n) for n, score in scores.items()}
+        names, words = [names[row] for row in firsts], [own[firsts] for own in words]
+        regions, values, sizes, is_share, notes = gather(counts, animals[rows], choice)
+        if len(counts) > len(names):
+            log.info("Pooled %d sections of %d animals", len(counts), len(names))
         files += counts
         unwanted = {find_column(regions, n, path, "region") for n in ignore if not sheet.has(n)}
         kept = [i for i in range(len(regions)) if i not in unwanted]
@@ -93,22 +111,40 @@ def read_animals(
         else:
             kept = list(dict.fromkeys(map(data.column, region_words(choice.only, data.header))))
         regions, values = [data.header[i] for i in kept], data.numbers(kept)
-        sizes, notes = guessed_sizes(values), []
+        sizes, is_share, notes = guessed_sizes(values), False, []
     if not 0 < len(regions) <= MAX_REGIONS:
         raise InputError(f"{path} has {len(regions)} regions of numbers, not 1 to {MAX_REGIONS}.")
     _refuse_repeats(regions, f"{path} has the region")
-    words = [group_names(sheet, column) for column in taken]
-    return Animals(np.array(names, object), regions, values, sizes, words, scores, files, notes)
+    measured = regions, values, sizes
+    return Animals(np.array(names, object), *measured, words, scores, is_share, files, notes)
 
 
-def _pointed_at(sheet: Sheet, column: int) -> list[Path]:
-    paths = [sheet.path.parent / cell.replace("\\", "/") for cell in sheet.words(column)]
-    paths = list(map(as_on_disk, paths))
+def _one_each(score: np.ndarray, animals: np.ndarray, names: list[str], name: str) -> np.ndarray:
+    each = np.full(animals.max() + 1, np.nan)
+    np.fmax.at(each, animals, score)
+    for row in np.flatnonzero(score < each[animals]):
+        raise InputError(f"The rows of {names[row]} differ in {name}. Give each animal one value.")
+    return each
+
+
+def _named_by(sheet: Sheet, cell: str) -> list[Path]:
+    """A file, the tables of a folder, or those that a pattern such as counts/m1_*.csv fits."""
+    path = as_on_disk(sheet.path.parent / cell.replace("\\", "/"))
+    if path.is_file() or not cell:
+        return [path] if cell else []
+    folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
+    return sorted(each for each in folder.glob(pattern) if each.suffix.lower() == ".csv")
+
+
+def _pointed_at(sheet: Sheet, column: int) -> tuple[list[Path], np.ndarray]:
+    """The results, and the row that names each."""
+    each = [_named_by(sheet, cell) for cell in sheet.words(column)]
+    for own, cell, line in zip(each, sheet.words(column), sheet.lines[:, 0], strict=True):
+        if not own:
+            raise InputError(f"{sheet.path}, line {line}: there is no file {cell}. Check the path.")
+    paths = [path for own in each for path in own]
     _refuse_repeats((path.resolve() for path in paths), f"{sheet.path} names")
-    for path, line in zip(paths, sheet.lines[:, 0], strict=True):
-        if not path.is_file():
-            raise InputError(f"{sheet.path}, line {line}: there is no file {path}. Check the path.")
-    return paths
+    return paths, np.repeat(np.arange(len(each)), list(map(len, each)))
 
 
 def _refuse_repeats(names: Iterable[object], what: str) -> None:
@@ -120,10 +156,14 @@ def _refuse_repeats(names: Iterable[object], what: str) -> None:
 def _pointers(sheet: Sheet, ignore: Sequence[str]) -> int | None:
     """The column that names each animal's counts: by its name, or by what its first file holds."""
     for i, name in enumerate(sheet.header):
-        cells = [cell for cell in sheet.cells[:, i] if cell]
-        if cells and all(cell.lower().endswith(".csv") for cell in cells) and name not in ignore:
-            first = as_on_disk(sheet.path.parent / cells[0].replace("\\", "/"))
-            if Sheet.read(first, is_counts) if first.is_file() else name.lower() in POINTER_COLUMNS:
+        cells, is_named = (
+            [cell for cell in sheet.cells[:, i] if cell],
+            name.lower() in POINTER_COLUMNS,
+        )
+        are_tables = all(cell.lower().endswith(".csv") for cell in cells)
+        if cells and name not in ignore and (are_tables or (is_named and not sheet.is_numeric(i))):
+            first = _named_by(sheet, cells[0])
+            if Sheet.read(first[0], is_counts) if first else is_named and are_tables:
                 return i
     return None
 

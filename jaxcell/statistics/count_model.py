@@ -20,10 +20,20 @@ LEAST_VARIANCE, MIN_REGIONS = 0.5, 10
 
 
 class Group(NamedTuple):
-    """Arrays of animals by regions. `values * sizes` are cells, and `sizes` NaN where unknown."""
+    """Arrays of animals by regions. `values * sizes` are cells, and `sizes` NaN where unknown.
+
+    Of a share, the `sizes` are the cells that it is a share of.
+    """
 
     values: np.ndarray
     sizes: np.ndarray
+    is_share: bool = False
+
+    def scaled(self, is_signed: bool) -> np.ndarray:
+        """So that the spread does not depend on the mean."""
+        if self.is_share:
+            return np.arcsin(np.sqrt(self.values.clip(0, 1)))
+        return self.values if is_signed else np.cbrt(self.values)
 
 
 def guessed_sizes(values: np.ndarray) -> np.ndarray:
@@ -54,6 +64,8 @@ def of_two(a: Group, b: Group) -> dict[str, np.ndarray]:
     with np.errstate(divide="ignore", invalid="ignore"):
         t = (mean[1] - mean[0]) / np.sqrt(np.maximum(equal, each.sum(axis=0)))
     chance = stats.binom(cells.sum(axis=0), ratio(room[1], room.sum(axis=0)))
+    if a.is_share:  # Fisher's test
+        chance = stats.hypergeom(room.sum(axis=0).round(), cells.sum(axis=0), room[1].round())
     least = (2 * np.minimum(chance.cdf(cells[1]), chance.sf(cells[1] - 1))).clip(max=1)
     p = _at_least(2 * stats.t.sf(np.abs(t), df), least, np.isinf(t))
     return {"t": np.where(np.isinf(t), np.nan, t), "df": df, "p": p}
@@ -73,15 +85,17 @@ def of_all(groups: Sequence[Group]) -> dict[str, np.ndarray]:
     cells, room = _totals(groups) * used
     expected = cells.sum(axis=0) * ratio(room, room.sum(axis=0))
     deviance = 2 * special.kl_div(cells, expected).sum(axis=0)
+    if groups[0].is_share:
+        deviance += 2 * special.kl_div(room - cells, room - expected).sum(axis=0)
     p = _at_least(stats.f.sf(f, k - 1, df), stats.chi2.sf(deviance, k - 1), np.isinf(f))
     return {"groups": k, "f": np.where(np.isinf(f), np.nan, f), "df": df, "p": p}
 
 
 def _moments(groups: Sequence[Group]) -> tuple[np.ndarray, ...]:
     """Each group's number, mean and variance, and the pooled variance."""
-    values, sizes = map(np.concatenate, zip(*groups, strict=True))
+    values, sizes = (np.concatenate([group[i] for group in groups]) for i in (0, 1))
     is_signed = (values < 0).any()
-    scaled = [group.values if is_signed else np.cbrt(group.values) for group in groups]
+    scaled = [group.scaled(is_signed) for group in groups]
     n, mean, sd = map(np.array, zip(*map(summarise, scaled), strict=True))
     squares = np.nansum((n - 1) * sd**2, axis=0)
     pooled = ratio(squares, (n - 1).clip(0).sum(axis=0))

@@ -1,5 +1,6 @@
 """The results of `count` for many animals, as one table of whole regions."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +19,10 @@ from jaxcell.io.sheets import Sheet, read_counts
 from jaxcell.io.tables import any_column
 from jaxcell.statistics.levels import at_depth, summary_regions
 
+SHARE = re.compile(r"share_.+_of_(.+)", re.I)
 DENSITIES = ("density_per_mm3", "density_per_mm2")
+# Up to so many drawn regions are all compared. More are an atlas, such as ABBA's.
+MAX_BY_HAND = 40
 SIZES = ("volume_mm3", "area_mm2")
 
 
@@ -40,28 +44,30 @@ class Gathered(NamedTuple):
     regions: list[str]
     values: np.ndarray
     sizes: np.ndarray
+    is_share: bool
     notes: list[str]
 
 
-def gather(paths: Sequence[Path], choice: Choice) -> Gathered:
-    """A region that an animal's result lacks is missing there."""
+def gather(paths: Sequence[Path], animals: np.ndarray, choice: Choice) -> Gathered:
+    """`animals` numbers the one of each result. A region that its results lack is missing."""
     tables = list(map(read_counts, paths))
     records = [read_result(path.with_suffix(".json"), "counts") or {} for path in paths]
     notes = _checked(paths, tables, records, choice.mixed)
     value = choice.value or next(filter(tables[0].has, DENSITIES), DENSITIES[0])
     each = [_measured(table, value) for table in tables]
-    described = {row[0]: row for table in tables for row in _described(table)}
-    tree = Ontology(described.values(), f"The counts in {paths[0].name} and the others")
+    described = (row for table in tables for row in _described(table))
+    tree = Ontology.of_rows(described, f"The counts in {paths[0].name} and the others")
     numbers = np.array([[own.get(n, [np.nan] * 3) for n in tree.names] for own in each], float)
-    values, sizes, volumes = numbers.transpose(2, 0, 1)
+    values, sizes, volumes = _pooled(numbers.transpose(2, 0, 1), animals, value.lower())
 
+    is_by_hand = records[0].get("drawn") and len(tree.names) <= MAX_BY_HAND
     if choice.only is not None:
         chosen = chosen_regions(choice.only, tree)
     elif choice.depth is not None:
         if not tables[0].has("parent_id") or records[0].get("only"):
             raise InputError(f"`depth` needs the whole tree of regions, which {paths[0]} lacks.")
         chosen = at_depth(tree, choice.depth)
-    elif records[0].get("only") or value.lower().endswith(DESCENDANTS):
+    elif records[0].get("only") or value.lower().endswith(DESCENDANTS) or is_by_hand:
         chosen = list(tree.names)
     else:
         largest = np.nan_to_num(volumes).max(axis=0)
@@ -73,7 +79,28 @@ def gather(paths: Sequence[Path], choice: Choice) -> Gathered:
     names = [
         tree.acronyms[n] + (f" ({n})" if repeated[tree.acronyms[n]] > 1 else "") for n in chosen
     ]
-    return Gathered(names, values[:, kept], sizes[:, kept], notes)
+    return Gathered(names, values[:, kept], sizes[:, kept], bool(SHARE.match(value)), notes)
+
+
+def _pooled(numbers: np.ndarray, animals: np.ndarray, value: str) -> np.ndarray:
+    """Over each animal's sections, cells add up and so does what they are divided by."""
+    if len(animals) == animals.max() + 1:
+        return numbers
+    values, sizes, volumes = numbers
+    known, members = ~np.isnan(values), np.eye(animals.max() + 1)[animals].T
+
+    def total(each: np.ndarray) -> np.ndarray:
+        return np.where(members @ known, members @ np.where(known, each, 0), np.nan)
+
+    if value.startswith(DENSITIES) or SHARE.match(value):
+        if np.isnan(sizes[known]).any():
+            raise InputError(
+                f"To pool an animal's sections, their counts need the area beside {value}."
+            )
+        return np.array([total(values * sizes) / total(sizes), total(sizes), total(volumes)])
+    return np.array(
+        [total(values), np.fmax.reduce(sizes.ravel()) + 0 * total(values), total(volumes)]
+    )
 
 
 def _ids(table: Sheet) -> list[int]:
@@ -103,6 +130,8 @@ def _measured(table: Sheet, value: str) -> dict[int, np.ndarray]:
     room = next((whole(size + side) for size in SIZES if table.has(size + side)), None)
     volumes = np.full(len(values), np.nan) if room is None else room
     unit = volumes if name.startswith(DENSITIES) else 1 if name.startswith("cells") else np.nan
+    if share := SHARE.match(name):
+        unit = whole(f"cells_{share[1]}")
     # A count of 0 in a region that was not imaged is no measurement.
     columns = np.where(volumes == 0, np.nan, values), np.broadcast_to(unit, len(values)), volumes
     return dict(zip(_ids(table), np.column_stack(columns), strict=True))
@@ -130,6 +159,7 @@ def _checked(
         notes.append(f"The cells or the counts were edited for {listed(edited, 20)}")
 
     first: dict[str, tuple[Path, object]] = {}
+    differing: dict[str, str] = {}
     for path, own in settings.items():
         for name, used in own.items():
             if used is None or (other := first.setdefault(name, (path, used)))[1] == used:
@@ -142,8 +172,9 @@ def _checked(
                     f"{differs}, which would show as a difference between animals. Detect them "
                     "alike, or give `mixed` if this is meant."
                 )
-            notes.append(differs)
-    unknown = [path.name for path, own in settings.items() if "threshold" not in own]
+            differing.setdefault(name, differs)
+    notes += differing.values()
+    unknown = [path.name for path, own in settings.items() if "filter" not in own]
     if 0 < len(unknown) < len(paths):
         notes.append(f"No record says how the cells were found for {listed(unknown, 20)}")
     return [note.rstrip(".") for note in notes]
@@ -151,6 +182,6 @@ def _checked(
 
 def _detection(record: Json) -> Json:
     """Counts of 0.4 name only their table of cells, whose own record knows."""
-    if "detection" in record or not record.get("cells"):
+    if "detection" in record or not isinstance(record.get("cells"), str):
         return dict(record.get("detection", {}))
     return provenance(read_record(Path(record["cells"])) or {})

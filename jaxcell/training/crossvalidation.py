@@ -111,7 +111,7 @@ class CrossValidator:
         return scores.tp, scores.fp, scores.fn
 
     def _score(self, model: Model, item: Labelled) -> Scores:
-        name, volume, points, regions, _ = item
+        name, volume, points, regions, *_ = item
         size, mask = volume.known_voxel_size, None
         if regions:
             reach = np.ceil(np.divide(self.max_distance, size))

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from jaxcell._core import Box, ImageLike, InputError, PathLike, PointsLike, listed, times
+from jaxcell._core.classes import MAX_MARKERS, Classes, check_few, markers_of
 from jaxcell._core.geometry import outside
 from jaxcell._core.regions import Regions
 from jaxcell.blockwise.record import checksum_of
@@ -28,6 +30,8 @@ from jaxcell.training.labelled import LabelledImage, interiors, labelled_parts
 from jaxcell.training.suggested import notes_on
 
 CACHE_BYTES = 256 << 20
+# In diameters. People mark a double positive by clicking it once for each marker.
+SAME_CELL = 0.4
 
 
 class Labelled(NamedTuple):
@@ -35,17 +39,34 @@ class Labelled(NamedTuple):
     volume: Volume
     points: np.ndarray
     regions: Regions | None
+    classes: np.ndarray
     mask: Volume | None = None
 
     def for_model(self, card: Card) -> list[LabelledImage]:
         """The image, or its labelled parts, in the frame that the card's model works in."""
         card.check_channels(self.volume.channels, self.volume.name)
         frame, offset = Frame.for_cells(self.volume, card), card.normalisation.offset
-        whole = LabelledImage.of(self.name, frame, self.points, card.dark, offset)
-        whole = replace(whole, mask=self.mask and replace(frame, volume=self.mask).view)
+        points, has = self.points, None
+        if markers := card.architecture.markers:
+            near = SAME_CELL * card.diameter / np.array(self.volume.known_voxel_size)
+            points, has = _merged(points, Classes.of(self.classes, markers).has, near)
+        whole = LabelledImage.of(self.name, frame, points, card.dark, offset)
+        mask = self.mask and replace(frame, volume=self.mask).view
+        whole = replace(whole, mask=mask, markers=has)
         if self.regions is None:
             return [whole]
         return list(labelled_parts(whole, frame, self.regions, card.network.multiple))
+
+
+def _merged(points: np.ndarray, has: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points of different markers that are `near` each other become one cell."""
+    pairs = KDTree(points / near).query_pairs(1, output_type="ndarray")
+    pairs = pairs[np.argsort(np.linalg.norm(np.subtract(*points[pairs.T]) / near, axis=1))]
+    points, has, kept = points.copy(), has.copy(), np.ones(len(points), bool)
+    for i, j in pairs.tolist():
+        if kept[i] and kept[j] and not (has[i] & has[j]).any():
+            points[i], has[i], kept[j] = (points[i] + points[j]) / 2, has[i] | has[j], False
+    return points[kept], has[kept]
 
 
 Pair = tuple[ImageLike, PointsLike]
@@ -112,10 +133,19 @@ def open_labelled(
 
 def _labels(
     image: ImageLike, table: PointsLike, volume: Volume, marker_origin: int | None
-) -> tuple[np.ndarray, Regions | None]:
+) -> tuple[np.ndarray, Regions | None, np.ndarray]:
+    """The distinct points, the labelled regions, and each point's class."""
     context = Context(marker_origin, volume.voxel_size, image=cache(partial(open_source, image)))
     name = points_name(table)
-    points = as_rank(marks_of(table, context).positions, volume.ndim, name)
+    marks = marks_of(table, context)
+    points, first, same = np.unique(
+        as_rank(marks.positions, volume.ndim, name), return_index=True, return_inverse=True, axis=0
+    )
+    labels = marks.classes.astype(object)
+    classes = labels[first]
+    for row in np.flatnonzero(classes[same] != labels):
+        classes[same[row]] += f"+{labels[row]}"
+    classes = classes.astype(str)
     if len(strays := points[outside(points, volume.shape)]):
         raise InputError(
             f"{name} has {len(strays)} of {len(points)} points outside {volume.name} "
@@ -123,7 +153,7 @@ def _labels(
             "Points are in voxels: check their unit and the names of the columns."
         )
     if not (is_path(image) and (marked := regions_beside(Path(image)))):
-        return np.unique(points, axis=0), None
+        return points, None, classes
     regions = read_regions(marked, volume.ndim, volume.shape)
     inside = regions.contains(np.minimum(points, np.subtract(volume.shape, 1)))
     if len(points) and not inside.any():
@@ -131,7 +161,7 @@ def _labels(
             f"No point of {name} lies in a region of {marked.name}. Both are in voxels of the "
             "whole image."
         )
-    return np.unique(points[inside], axis=0), regions
+    return points[inside], regions, classes[inside]
 
 
 def _open_labels(path: Path, volume: Volume, axes: str | None) -> Volume:
@@ -151,7 +181,7 @@ def _open_labels(path: Path, volume: Volume, axes: str | None) -> Volume:
 def checksum(dataset: Sequence[Labelled]) -> str:
     """Of the names, sizes and labels, and of some voxels beside each image's first point."""
     digest = hashlib.sha256()
-    for name, volume, points, regions, mask in dataset:
+    for name, volume, points, regions, _, mask in dataset:
         first = points[0] if len(points) else np.zeros(volume.ndim)
         box = Box.of(first, first).grown(4).clipped(volume.shape)
         voxels = [each.grey.read(box) for each in (volume, mask) if each]
@@ -171,3 +201,22 @@ def voxels_checksum(dataset: Sequence[Labelled]) -> int:
                 checksum_of(volume.read(Box.of(point, point).grown(8).clipped(volume.shape)))
             )
     return checksum_of(np.array(sums, "<u8"))
+
+
+def markers_to_learn(dataset: Sequence[Labelled]) -> tuple[str, ...]:
+    """There are none where all cells are alike."""
+    markers = markers_of(item.classes for item in dataset)
+    check_few(markers, "The data")
+    labels = {label for item in dataset for label in Classes.of(item.classes, markers).labels}
+    return markers if len(labels - {""}) > 1 else ()
+
+
+def check_markers(dataset: Sequence[Labelled], card: Card) -> None:
+    known = card.architecture.markers
+    for item in dataset if known else ():
+        for marker in markers_of([item.classes]):
+            if marker.casefold() not in map(str.casefold, known):
+                raise InputError(
+                    f"The points of {item.name} have the class {marker}, and the model knows only "
+                    f"{listed(known, MAX_MARKERS)}. Spell it alike, or train again."
+                )

@@ -44,7 +44,7 @@ class Example:
     `bins` gives each channel's contrast in the bin at each voxel, and `span` is their range. A
     turned or scaled patch picks the nearest, and so keeps the image's own noise and sharpness,
     which interpolation would not. The loss sees only what is `known`. With a `mask`, that is what
-    is learned, and not the centres. `weight` is that of its `LabelledImage`.
+    is learned, and not the centres. `weight` and `markers` are those of its `LabelledImage`.
     """
 
     shape: Shape
@@ -58,6 +58,7 @@ class Example:
     span: tuple[float, float]
     mask: Callable[[Voxels], np.ndarray] | None
     weight: float | None
+    markers: np.ndarray | None = None
 
     @cached_property
     def tree(self) -> KDTree:
@@ -116,7 +117,9 @@ class Store:
         sigmas = adaptive_sigmas(image.points * grid.voxel_size, sigma, 0 if voxels else sigma / 2)
         span = min(extremes), max(extremes)
         seen = grid, image.volume.channels, -1 if image.dark else 1
-        return Example(shape, bins, known, image.points, sigmas, *seen, span, mask, image.weight)
+        return Example(
+            shape, bins, known, image.points, sigmas, *seen, span, mask, image.weight, image.markers
+        )
 
     def _on_disk(
         self, file: IO[bytes], shape: Shape, tiles: Iterator[tuple[Box, np.ndarray]]

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,15 +72,17 @@ def fit_model(
             raise InputError(
                 "There are too few points to set some aside for validation. Mark more."
             )
-        sampler = PatchSampler(examples, shape, config, inputs=inputs)
-        plain = PatchSampler(parts, shape, config, plain=True, inputs=inputs)
+        patches = partial(
+            PatchSampler, shape=shape, config=config, inputs=inputs, stride=card.architecture.stride
+        )
+        sampler, plain = patches(examples), patches(parts, plain=True)
         validation = [plain.batch(i) for i in range(-(-VALIDATION_PATCHES // config.batch_size))]
         steps = math.ceil(config.epochs * sampler.epoch) if config.epochs else config.steps
         run = _Run(trainer_for(network, config, inputs), config, validation, options, steps, start)
         variables = run.finish(sampler)
         samples = []
         if card.architecture.experts:
-            plain = PatchSampler(examples + parts, shape, config, plain=True, inputs=inputs)
+            plain = patches(examples + parts, plain=True)
             samples = [plain.batch(i) for i in range(GATE_SAMPLES // config.batch_size + 1)]
     history = {
         "seed": config.seed,

@@ -26,6 +26,7 @@ class LabelledImage:
     `known` says which voxels were searched for cells; None means all. It counts them in the
     image that this one was cut from, where the first of ours is at `corner`. `mask` is 1 in cells.
     `weight` is its share of the training patches, where that does not follow from its size.
+    `markers` says which of the model's each point has.
     """
 
     name: str
@@ -38,6 +39,7 @@ class LabelledImage:
     corner: Shape = (0, 0, 0)
     mask: Volume | None = None
     weight: float | None = None
+    markers: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -60,14 +62,19 @@ class LabelledImage:
         unit = np.multiply(multiple, self.grid.binning)
         wide = box.grown(np.ceil(CONTEXT * self.grid.diameter / np.array(self.grid.voxel_size)))
         wide = Box.of(wide.start // unit * unit, wide.stop).clipped(self.volume.shape)
+        own = self.with_points(wide.contains(self.points))
         part = replace(
-            self,
+            own,
             volume=cropped(self.volume, wide),
             mask=self.mask and cropped(self.mask, wide),
-            points=self.points[wide.contains(self.points)] - wide.start,
+            points=own.points - wide.start,
             corner=wide.shifted(self.corner[-self.grid.ndim :]).start,
         )
         return part, box.within(wide)
+
+    def with_points(self, kept: np.ndarray) -> "LabelledImage":
+        markers = None if self.markers is None else self.markers[kept]
+        return replace(self, points=self.points[kept], markers=markers)
 
     def covers(self, voxels: Voxels) -> np.ndarray:
         if self.known is None:
@@ -111,6 +118,4 @@ def labelled_parts(
         box = Box.of(np.floor(start), np.ceil(stop)).clipped(whole.volume.shape)
         near = replace(regions, boxes=tuple(b for b in regions.boxes if (b & hull).size))
         part = replace(whole.around(box, multiple)[0], known=partial(known, hull, near))
-        yield replace(
-            part, name=f"{whole.name} {hull}", points=part.points[part.is_known(part.points)]
-        )
+        yield replace(part.with_points(part.is_known(part.points)), name=f"{whole.name} {hull}")

@@ -25,13 +25,18 @@ EMPTY_SHARE = 0.07
 ON_A_CELL_SHARE = 0.5
 PADDED_SHARE = 0.05
 THIN_SHARE = 0.05
+# Of telling a cell's markers, beside finding it.
+MARKER_WEIGHT = 3.0
 
 
 class Batch(NamedTuple):
+    """`markers` has, at the network's stride, the weights for and against each marker."""
+
     images: Numeric
     inside: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
+    markers: np.ndarray
 
 
 class PatchSampler:
@@ -44,11 +49,15 @@ class PatchSampler:
         config: TrainingConfig,
         plain: bool = False,
         inputs: int = 1,
+        stride: Shape = (),
     ) -> None:
         self.examples, self.shape, self.plain, self.inputs = examples, shape, plain, inputs
         self.config = replace(config, augmentation=0) if plain else config
         sizes = np.array([max(example.known_voxels, 1) for example in examples])
-        counts = np.array([len(example.points) for example in examples]) + 1e-30
+        self.stride, self.rarities = stride, _rarities(examples)
+        counts = np.array([own.sum() for own in self.rarities.values()]) + 1e-30
+        count = 0 if examples[0].markers is None else examples[0].markers.shape[1]
+        self.unmarked = np.zeros((*(np.floor_divide(shape, stride) if count else ()), count, 2))
         self.by_size, self.by_count = (_chances(examples, each) for each in (sizes, counts))
         steps = sizes @ [1 / math.prod(example.grid.binning) for example in examples]
         # The batches that hold as many voxels as the examples.
@@ -68,7 +77,11 @@ class PatchSampler:
                 kept = self._random_part(rng)
                 field = padded(field, kept.covers(steps), first.grid.cell, rng.random() < 0.8)
             return Batch(
-                network_inputs(field, first.channels, first.sign, self.inputs), ones, 0 * ones, ones
+                network_inputs(field, first.channels, first.sign, self.inputs),
+                ones,
+                0 * ones,
+                ones,
+                self.unmarked,
             )
         on_a_cell = rng.random() < ON_A_CELL_SHARE
         chances = self.by_count if on_a_cell else self.by_size
@@ -97,10 +110,15 @@ class PatchSampler:
             inside = inside & kept.covers(steps)
             weights = weights & inside
         if example.mask:
-            targets = example.mask(nearest)[0] * kept.covers(steps)
+            targets, markers = example.mask(nearest)[0] * kept.covers(steps), self.unmarked
         else:
-            targets, is_sure = self._centres(example, origin, matrix, scale, kept)
+            targets, is_sure, markers = self._centres(example, origin, matrix, scale, kept)
             weights = weights & is_sure
+        if markers.size:  # nothing is learned of cells that are held out
+            markers = (
+                markers
+                * weights[tuple(slice(s // 2, None, s) for s in self.stride)][..., None, None]
+            )
         if self.config.augmentations == "published":
             image = vary_as_published(image, example.span, rng, self.config.augmentation)
         else:
@@ -112,12 +130,13 @@ class PatchSampler:
             inside,
             targets,
             weights,
+            markers,
         )
 
     def _centres(
         self, example: Example, origin: np.ndarray, matrix: np.ndarray, scale: float, kept: Box
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The map of the centres in the `kept` part of a patch, and where it can be trusted."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The map of the centres in the `kept` part of a patch, where it holds, and the markers."""
         grid, half = example.grid, np.divide(self.shape, 2)
         reach = np.linalg.norm(np.abs(matrix) @ (half + grid.cell) * grid.voxel_size)
         near = example.tree.query_ball_point((origin + matrix @ half) * grid.voxel_size, reach)
@@ -132,7 +151,18 @@ class PatchSampler:
         # A cell that the patch's edge cuts may or may not have been labelled at a real edge.
         cut = kept.grown(np.ceil(np.array(grid.cell) / 2)).contains(points) & ~is_target
         wide = np.full(cut.sum(), 0.3 * grid.diameter / scale)
-        return targets, draw_gaussians(self.shape, points[cut], wide, grid.spacing) < 0.3
+        markers = self.unmarked.copy()
+        if example.markers is not None:
+            has, sigmas = example.markers[near][is_target], example.sigmas[near][is_target]
+            coarse, spacing = (
+                (points[is_target] + 0.5) / self.stride - 0.5,
+                tuple(np.multiply(grid.spacing, self.stride)),
+            )
+            for marker, side in np.ndindex(markers.shape[-2:]):
+                own = (has[:, marker] != side) & has.any(axis=1)
+                drawn = draw_gaussians(markers.shape[:-2], coarse[own], sigmas[own], spacing)
+                markers[..., marker, side] = MARKER_WEIGHT * drawn
+        return targets, draw_gaussians(self.shape, points[cut], wide, grid.spacing) < 0.3, markers
 
     def _random_matrix(self, grid: Grid, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         """From steps of the patch to voxels of the image, and the voxels' mean magnification."""
@@ -160,7 +190,11 @@ class PatchSampler:
         half = np.linalg.norm(matrix * middle, axis=1)
         centre = rng.uniform(0, size - 1)
         if on_a_cell and len(example.points):
-            centre = example.points[rng.integers(len(example.points))] + rng.uniform(-half, half)
+            rarities = None if example.markers is None else self.rarities[example]
+            chosen = rng.choice(
+                len(example.points), p=None if rarities is None else rarities / rarities.sum()
+            )
+            centre = example.points[chosen] + rng.uniform(-half, half)
         edge = (np.array(example.grid.binning) - 1) / 2
         room = np.minimum(half + edge, (size - 1) / 2)
         origin = np.clip(centre, room, size - 1 - room) - matrix @ middle
@@ -179,3 +213,13 @@ def _chances(examples: Sequence[Example], amounts: np.ndarray) -> np.ndarray:
     weights = np.array([example.weight or 0 for example in examples], float)
     amounts = np.where(weights == 0, amounts, 0)
     return np.cumsum(weights + (1 - weights.sum()) * amounts / max(amounts.sum(), 1e-300))
+
+
+def _rarities(examples: Sequence[Example]) -> dict[Example, np.ndarray]:
+    """How often to show each cell. A class with a quarter of the cells gets half of the turns."""
+    marked = [example.markers for example in examples if example.markers is not None]
+    if not marked:
+        return {example: np.ones(len(example.points)) for example in examples}
+    _, index, counts = np.unique(np.concatenate(marked), False, True, True, axis=0)
+    each = np.split(counts[index] ** -0.5, np.cumsum([len(own) for own in marked])[:-1])
+    return dict(zip(examples, each, strict=True))

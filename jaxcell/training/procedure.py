@@ -11,10 +11,12 @@ from pathlib import Path
 import jax
 
 from jaxcell._core import InputError, in_bytes, log
+from jaxcell._core.classes import Classes
 from jaxcell.blockwise import Budget, RunRecord
 from jaxcell.models import Card, Model, Normalisation
+from jaxcell.nets.catalogue import with_markers
 from jaxcell.training.checkpoints import Checkpoints
-from jaxcell.training.dataset import Labelled
+from jaxcell.training.dataset import Labelled, markers_to_learn
 from jaxcell.training.design import design_network
 from jaxcell.training.examples import BYTES_PER_VOXEL
 from jaxcell.training.fit import FitOptions, Fitted, fit_model
@@ -22,7 +24,7 @@ from jaxcell.training.labelled import LabelledImage
 from jaxcell.training.recipe import Recipe
 from jaxcell.training.split import hold_out
 from jaxcell.training.starting_point import bundled_for, starting_point
-from jaxcell.training.tuning import tune_detector
+from jaxcell.training.tuning import FEW_CELLS, tune_detector
 
 MIN_POINTS = 4
 # Images that would take more of the memory budget than this are streamed from disk.
@@ -63,6 +65,10 @@ class Training:
         card, origin = starting_point(dataset, self.recipe, self.dark, normalisation)
         if origin and not config.patch:  # as much of its surroundings as it has learned to use
             config = replace(config, patch=tuple(origin.card.training["config"]["patch"]))
+        plain, card = card, self._with_markers(card)
+        start, markers = origin.variables if origin else None, card.architecture.markers
+        if start and markers:
+            start = with_markers(start, len(markers))
         images = [image for item in dataset for image in item.for_model(card)]
         held_out = hold_out(images, config.validation_share, config.seed)
         task = f"Training {self.recipe.name}" if origin is None else "Fine-tuning the bundled model"
@@ -73,12 +79,10 @@ class Training:
         tuning_seconds = min(5 + 0.04 * seconds, 120)
         deadline = self.start + seconds - OVERHEAD_SECONDS - tuning_seconds
         options = FitOptions(deadline, None, self._streaming_folder(images))
-        mask = self._fit_mask(card, images, options)
+        mask = self._fit_mask(plain, [replace(i, markers=None) for i in images], options)
         images = [replace(image, mask=None) for image in images]
         options = replace(options, checkpoints=self._checkpoints(self.name))
-        fitted = fit_model(
-            card, images, held_out, config, options, origin.variables if origin else None
-        )
+        fitted = fit_model(card, images, held_out, config, options, start)
         model = fitted.model.with_mask(mask)
         if config.centres == "components":
             disk = config.target_disk and config.target_disk * min(card.voxel_size)
@@ -88,11 +92,24 @@ class Training:
         deadline += tuning_seconds
         tuned = partial(tune_detector, validation=validation, seed=config.seed, deadline=deadline)
         searched = partial(tuned, trials=config.tuning_steps)
-        if origin is None:
+        if origin is None or markers:  # the bundled model knows no markers to fall back on
             return fitted._replace(model=searched(model))
         unchanged = replace(model, variables=origin.variables)
         before = tuned(unchanged, trials=1, threshold=origin.card.detector.threshold)
         return fitted._replace(model=_no_worse_than(before, model, searched))
+
+    def _with_markers(self, card: Card) -> Card:
+        """A run of version 1 learns none."""
+        markers = markers_to_learn(self.dataset) if card.normalisation.method == "local" else ()
+        if markers and card.architecture.arch != "compact":
+            log.warning("Only the compact network learns classes. This one will just find cells.")
+            return card
+        for name in markers:
+            count = sum(Classes.of(i.classes, markers).of_type(name).sum() for i in self.dataset)
+            log.info(
+                "%s: %d cells%s", name, count, ", which is few" if count < FEW_CELLS / 2 else ""
+            )
+        return replace(card, architecture=replace(card.architecture, markers=markers))
 
     def _began_global(self) -> bool:
         """A run of version 1 has checkpoints and settled no method. It goes on as it began."""

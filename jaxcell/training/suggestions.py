@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from jaxcell._core import Box, Cells, Shape
-from jaxcell.io.folders import stem
+from jaxcell._core import Box, Cells, Channels, ImageLike, Shape, log
+from jaxcell._core.cells import NEAR_MISS
+from jaxcell.detection.search import search_volume
+from jaxcell.io import Reading, Volume, is_path
+from jaxcell.io.annotated import write_labelled
+from jaxcell.io.boxes import read_regions
+from jaxcell.io.folders import regions_beside, stem
+from jaxcell.models import CellSettings, Detector, Model
+from jaxcell.training.suggested import note_suggested
 
 # By rank, a crop's side in diameters: some dozens of cells in dense tissue.
 CROP_CELLS = {2: 12, 3: 5}
@@ -66,3 +74,39 @@ def crops_in(folder: Path, name: str) -> list[Box]:
     matches = (pattern.fullmatch(stem(path)) for path in folder.glob("*"))
     spans = (np.array(re.findall(r"(\d+)-(\d+)", m[1]), int) for m in matches if m)
     return [Box.of(*span.T) for span in spans]
+
+
+def cut_crops(
+    image: ImageLike,
+    volume: Volume,
+    how: Reading,
+    folder: Path,
+    model: Model,
+    cells: CellSettings,
+    count: int,
+) -> list[Path]:
+    """Save some, each with the cells that are found in it."""
+    name = stem(Path(image)) if is_path(image) else "image"
+    name += "" if how.series is None else f"_series{how.series}"
+    done = crops_in(folder, name)
+    if is_path(image) and (marked := regions_beside(Path(image))):
+        done += read_regions(marked, volume.ndim, volume.shape).boxes
+    threshold = Detector.of(volume, model, cells).config.threshold
+    stored, channels = volume, volume.channels
+    if channels.signal and channels.count > 1 and not isinstance(image, Volume):
+        # With those between them, so that each channel keeps its number.
+        every = Channels(tuple(range(max(channels.indices) + 1)))
+        stored = replace(how, channels=every).open(image)
+    doubtful = search_volume(volume, model, replace(cells, threshold=NEAR_MISS * threshold))
+    found, crops = doubtful[doubtful.score > threshold], []
+    for box in choose_crops(doubtful, volume.shape, threshold, count, done):
+        axes = zip("zyx"[-volume.ndim :], box.slices, strict=True)
+        crops.append(folder / f"{name}_{'_'.join(f'{a}{s.start}-{s.stop}' for a, s in axes)}.tif")
+        own = found[box.contains(found.positions)]
+        own = replace(own, positions=own.positions - box.start)
+        write_labelled(
+            crops[-1], stored.read(box), volume.known_voxel_size, own, colour=channels.colour
+        )
+        note_suggested(crops[-1].with_suffix(".csv"), channels)
+        log.info("%s: %d cells to check", crops[-1], len(own))
+    return crops

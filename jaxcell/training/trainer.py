@@ -88,6 +88,7 @@ class Trainer:
         method = next(
             (name for name in ("all_experts", "all_maps") if hasattr(self.module, name)), None
         )
+        method = "with_markers" if batch.markers.size else method
         params, images = jax.tree.map(lambda x: x.astype(self.dtype), (params, batch.images))
         output, statistics = self.module.apply(
             variables | {"params": params},
@@ -98,6 +99,10 @@ class Trainer:
             mutable="batch_stats",
             rngs={"params": key},  # every stream that a module names falls back on this one
         )
+        if method == "with_markers":
+            error, logits = self._errors(output[0], batch).mean(), output[1].astype(jnp.float32)
+            against = jax.nn.softplus(jnp.stack([-logits, logits], axis=-1))
+            return error + (batch.markers * against).sum(axis=-1).mean(), (error, statistics)
         if method != "all_experts":
             # The losses of several maps are summed.
             errors = self._errors(output, batch).mean(-1)

@@ -14,10 +14,11 @@ def choose_view(
     xml: Element | None, ids: list[int], series: int | None, name: object
 ) -> tuple[list[int], dict[str, float]]:
     """The setups that are the channels of one view, and their voxel size."""
-    setups = {} if xml is None else {int(s.findtext("id", "")): s for s in xml.iter("ViewSetup")}
+    described = [] if xml is None else list(xml.iter("ViewSetup"))
+    setups = {int(setup.findtext("id") or i): setup for i, setup in enumerate(described)}
     views: dict[tuple, list[int]] = {}
     for number in ids:
-        setup = setups.get(number, Element("ViewSetup"))
+        setup = setups.get(number, next(iter(described), Element("ViewSetup")))
         kinds = (f"{a.tag} {a.text}" for a in setup.iterfind("attributes/*") if a.tag != "channel")
         sizes = zip("xyz", setup.findtext("voxelSize/size", "").split(), strict=False)
         spacing = calibrated({a: (n, setup.findtext("voxelSize/unit")) for a, n in sizes})

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcell._core import InputError, PathLike, listed, log
+from jaxcell._core.classes import Classes, markers_in, markers_of
 from jaxcell.io.drawings import OUTLINES
 from jaxcell.io.formats import is_image
 from jaxcell.io.points import annotations, exports, geojson, imagej, label_images, plain, vaa3d, xml
@@ -65,11 +66,17 @@ def is_points(path: PathLike) -> bool:
         return find_points(path) is not None
     if suffix not in (*SIGNS, ".geojson"):
         return True
+    return any(sign in _start(path) for sign in SIGNS.get(suffix, (b"",))) and not is_outlines(path)
+
+
+def is_outlines(path: Path) -> bool:
+    """Whether `segment` wrote it."""
+    return OUTLINES.encode() in _start(path)
+
+
+def _start(path: Path) -> bytes:
     with path.open("rb") as file:
-        start = file.read(4096)
-    return (
-        any(sign in start for sign in SIGNS.get(suffix, (b"",))) and OUTLINES.encode() not in start
-    )
+        return file.read(4096)
 
 
 def read_marks(
@@ -90,23 +97,19 @@ def read_marks(
     if not np.isfinite(marks.positions).all():
         raise InputError(f"{path} has points without a position. Remove them.")
     kept = _of_kind(marks, kind, path) & _at_time(marks, time, path)
-    if kept.all():
-        return marks
-
-    def read(others: Others, *names: str) -> Columns:
-        return {name: values[kept] for name, values in others.read(*names).items()}
-
-    others = marks.others and marks.others._replace(read=partial(read, marks.others))
-    return Marks(marks.positions[kept], others=others)
+    return marks if kept.all() else marks.where(kept)
 
 
 def _of_kind(marks: Marks, kind: str | None, path: Path) -> np.ndarray:
     kinds = np.empty(0, str) if marks.kinds is None else marks.kinds
     counts = dict(zip(*(a.tolist() for a in np.unique(kinds, return_counts=True)), strict=True))
-    if kind is not None and str(kind) not in counts:
-        raise InputError(f"{path} has no type {kind}. It has {listed([*counts], 10) or 'none'}.")
-    wanted = [str(kind)] if kind is not None else [k for k in counts if k not in marks.unwanted]
-    if kind is None and (len(counts) > 1 or len(wanted) < len(counts)):
+    if kind is not None:
+        classes = Classes.of(marks.classes, markers_of([marks.classes]))
+        if str(kind) in counts and markers_in(str(kind))[0] not in classes.markers:
+            return kinds == str(kind)
+        return classes.of_type(str(kind), path)
+    wanted = [name for name in counts if name not in marks.unwanted]
+    if len(wanted) < len(counts) or (len(counts) > 1 and not marks.others):
         each = [
             f"{name or 'none'} ({n}{', left out' if name not in wanted else ''})"
             for name, n in counts.items()

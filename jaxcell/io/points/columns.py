@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcell._core import InputError
+from jaxcell._core.classes import CLASS
 from jaxcell.io.points.marks import Columns, Others
 from jaxcell.io.tables import (
     SEPARATORS,
@@ -67,15 +68,13 @@ def _other_columns(table: Table, axes: list[int], *names: str) -> Columns:
         return dict(zip(names, table.numbers([*wanted, *axes], gaps=True).T, strict=False))
     others = [i for i, name in enumerate(table.header) if name and i not in axes]
     first = next(table.records(), (0, table.header))[1]
-    numeric = [i for i in others if is_number(first[i])]
-    with suppress(InputError):  # text further down
-        if numeric == others:
-            values = table.numbers([*others, *axes], gaps=True).T
-            return {table.header[i]: column for i, column in zip(others, values, strict=False)}
+    numeric = [i for i in others if is_number(first[i]) and table.header[i].lower() != CLASS]
     columns = {}
-    cells = np.array([[row[i] for i in others] for _, row in table.records()], object)
-    for i, texts in zip(others, cells.reshape(-1, len(others)).T, strict=True):
-        is_numeric = all(is_missing(text) or is_number(text) for text in set(texts))
-        words = np.array([text.strip() for text in texts], str)
-        columns[table.header[i]] = table.parse(list(texts)) if is_numeric else words
-    return columns
+    with suppress(InputError):  # text further down
+        columns = dict(zip(numeric, table.numbers([*numeric, *axes], gaps=True).T, strict=False))
+    for i in set(others) - columns.keys():
+        columns[i] = words = table.words(i)
+        is_numeric = all(is_missing(text) or is_number(text) for text in np.unique(words).tolist())
+        if is_numeric and table.header[i].lower() != CLASS:
+            columns[i] = table.parse(words.tolist())
+    return {table.header[i]: columns[i] for i in others}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxcell._core import ImageLike, InputError, LengthsLike, PointsLike, log, times
+from jaxcell._core.classes import CLASS, markers_of
 from jaxcell._core.geometry import as_voxel_size, outside, parse_lengths
 from jaxcell.io.cell_tables import read_record
 from jaxcell.io.folders import image_of
@@ -15,6 +16,7 @@ from jaxcell.io.located import (
     at_finest_level,
     context_of,
     marks_of,
+    of_type,
     points_name,
     recorded_geometry,
     shape_of,
@@ -63,7 +65,7 @@ def convert_points(
     if is_path(source):
         marks = read_marks(Path(source), context, kind, time)
     else:
-        marks = marks_of(source, context)
+        marks = of_type(marks_of(source, context), kind, source)
     size, points = size if voxel_size is None else parse_lengths(voxel_size), marks.positions
     ndim = points.shape[1] if len(points) or points.shape[1:] in ((2,), (3,)) else 3
     if shape or (size and len(size) == 2):
@@ -77,6 +79,9 @@ def convert_points(
     size = size and as_voxel_size(size[-ndim:], ndim, points_name(source))
     wants_columns = target.suffix.lower() in (".csv", ".parquet", ".precomputed")
     columns = marks.others.read() if marks.others and wants_columns and not format else {}
+    columns = {name: values for name, values in columns.items() if name.lower() != CLASS}
+    if markers_of([marks.classes]):
+        columns[CLASS] = marks.classes
     with output.writing() as scratch:
         write(
             scratch,

@@ -8,9 +8,9 @@ import numpy as np
 from jaxcell._core import InputError
 from jaxcell._core.geometry import parse_lengths
 from jaxcell.io.points.columns import others_of
-from jaxcell.io.points.marks import Context, Export, Marks, write_rows
+from jaxcell.io.points.marks import Context, Export, Marks, formatted, write_rows
 from jaxcell.io.source import calibrated
-from jaxcell.io.tables import Table, any_column, find_column
+from jaxcell.io.tables import Table, any_column, as_text, find_column
 
 
 def _words(table: Table, *names: str) -> np.ndarray | None:
@@ -134,8 +134,8 @@ def write_qupath(path: Path, points: Export) -> None:
     z, y, x = points.zyx.T
     values = np.c_[x + 0.5, y + 0.5, np.rint(z)][:, : points.positions.shape[1]]
     names, fields = "xyz"[: values.shape[1]], ("%.4f", "%.4f", "%d")[: values.shape[1]]
-    header, row = (
-        "\t".join([*names, "class", "name", "color"]),
-        "\t".join([*fields, "", "Cells", ""]),
-    )
-    write_rows(path, header + "\n", row + "\n", values)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write("\t".join([*names, "class", "name", "color"]) + "\n")
+        for label, own in points.by_class:
+            named = as_text(" ".join(label.split())).replace("%", "%%")
+            file.writelines(formatted("\t".join([*fields, named, "Cells", "\n"]), values[own]))

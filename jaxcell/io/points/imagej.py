@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from jaxcell._core import InputError
+from jaxcell.io.drawings import MAX_ROI_COORDINATE
 from jaxcell.io.formats import reading
 from jaxcell.io.points.marks import Context, Export, Marks, centroid
 from jaxcell.io.tables import MAX_TABLE_BYTES
 
 AREAS = "POLYGON", "RECT", "OVAL", "FREEHAND", "TRACED"
 OUTLINE = "outline"
-# The format counts a ROI's points, and its whole-number coordinates, in 16 bits.
-POINTS_IN_A_ROI, MAX_COORDINATE = 60_000, 32_000
+# The format counts a ROI's points in 16 bits.
+POINTS_IN_A_ROI = 60_000
 
 
-def _rois(path: Path) -> list[Any]:
+def rois_in(path: Path) -> list[Any]:
     from roifile import ImagejRoi
 
     if path.suffix.lower() != ".zip":
@@ -36,7 +37,7 @@ def read_rois(path: Path, context: Context) -> Marks:
     """Points, or where there are none the centroids of outlines."""
     rows, kinds = [np.empty((0, 5))], list[str]()
     with reading(str(path)):
-        for roi in (rois := _rois(path)):
+        for roi in (rois := rois_in(path)):
             pages: Any = roi.position
             if roi.roitype.name == "POINT":
                 own = np.reshape(roi.coordinates(), (-1, 2))
@@ -70,7 +71,7 @@ def _multipoint(points: np.ndarray, slices: np.ndarray, name: str) -> Any:
     from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 
     exact = points[:, :-3:-1].astype(np.float32)
-    roi = ImagejRoi.frompoints(exact.clip(0, MAX_COORDINATE), name=name)
+    roi = ImagejRoi.frompoints(exact.clip(0, MAX_ROI_COORDINATE), name=name)
     roi.roitype, roi.options = ROI_TYPE.POINT, ROI_OPTIONS.SUB_PIXEL_RESOLUTION
     roi.subpixel_coordinates = exact
     if points.shape[1] == 3:

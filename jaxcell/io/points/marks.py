@@ -1,17 +1,21 @@
 """What the readers and writers of points share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcell._core import InputError, Lengths, LengthsLike, Shape
+from jaxcell._core.classes import CLASS
 from jaxcell._core.geometry import as_voxel_size, parse_lengths, reach_of
 from jaxcell.io.source import Source
 
 Columns = Mapping[str, np.ndarray]
+UNCLASSIFIED = ("unclassified", "outline", "na", "n/a", "nan", "none")
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Marks:
     """`positions` are (z, y, x) or (y, x) in voxels, from the first voxel's centre.
 
     `kinds` are the file's own classes, of which those `unwanted` are not cells. `times` count
-    from 0.
+    from 0. `names` are what some kinds are called; that of an unclassified cell is "".
     """
 
     positions: np.ndarray
@@ -66,6 +70,23 @@ class Marks:
     unwanted: tuple[str, ...] = ()
     times: np.ndarray | None = None
     others: Others | None = None
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def classes(self) -> np.ndarray:
+        if self.kinds is None:
+            return np.full(len(self.positions), "")
+        distinct, index = np.unique(self.kinds, return_inverse=True)
+        named = (self.names.get(kind, kind) for kind in distinct.tolist())
+        return np.array(["" if n.lower() in UNCLASSIFIED else n for n in named], str)[index]
+
+    def where(self, kept: np.ndarray) -> "Marks":
+        def read(others: Others, *names: str) -> Columns:
+            return {name: values[kept] for name, values in others.read(*names).items()}
+
+        others = self.others and self.others._replace(read=partial(read, self.others))
+        kinds = None if self.kinds is None else self.kinds[kept]
+        return Marks(self.positions[kept], kinds, others=others, names=self.names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +99,12 @@ class Export:
     shape: Shape | None = None
     image_name: str = ""
     image: Source | None = None
+
+    @property
+    def by_class(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each class with a mask of its points. Without classes, all points have the empty one."""
+        labels = self.columns.get(CLASS, np.full(len(self.positions), ""))
+        return ((label, labels == label) for label in np.unique(labels).tolist() or [""])
 
     @property
     def slices(self) -> np.ndarray:
@@ -103,14 +130,16 @@ class Export:
         return self.shape or reach_of(self.positions)
 
 
-def write_rows(path: Path, header: str, row: str, values: np.ndarray, footer: str = "") -> None:
+def formatted(row: str, values: np.ndarray) -> Iterator[str]:
     """`row` has a % field for each column."""
+    for start in range(0, len(values), 1 << 16):
+        part = values[start : start + (1 << 16)]
+        yield row * len(part) % tuple(part.ravel().tolist())
+
+
+def write_rows(path: Path, header: str, row: str, values: np.ndarray, footer: str = "") -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        file.write(header)
-        for start in range(0, len(values), 1 << 16):
-            part = values[start : start + (1 << 16)]
-            file.write(row * len(part) % tuple(part.ravel().tolist()))
-        file.write(footer)
+        file.writelines(chain([header], formatted(row, values), [footer]))
 
 
 def centroid(ring: np.ndarray) -> tuple[np.ndarray, float]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcell._core import InputError
+from jaxcell._core.classes import CLASS
 from jaxcell.io.cell_tables import arrow_table, table_writer
 from jaxcell.io.formats import reading
 from jaxcell.io.points.columns import AXIS, axis_columns, find_points, is_blank, others_of
@@ -18,7 +19,7 @@ from jaxcell.io.points.exports import (
     read_qupath_points,
 )
 from jaxcell.io.points.marks import Columns, Context, Export, Marks, Others, write_rows
-from jaxcell.io.points.xml import CELL, COUNTER, REJECTED
+from jaxcell.io.points.xml import CELL, COUNTER, NO_CLASSES, REJECTED
 from jaxcell.io.tables import any_column, find_column
 
 QUPATH_COLUMNS = {"class", "name", "color"}
@@ -66,8 +67,9 @@ def read_table(path: Path, context: Context) -> Marks:
     if [name for name in names if name][:4] == ["x", "y", "z", "type"]:
         kinds = np.array([row[names.index("type")].strip() for _, row in table.records()])
         if set(kinds) <= {REJECTED, CELL, "-1"}:  # cellfinder's
-            return Marks(positions, kinds, (REJECTED,), others=others)
-    return Marks(positions, others=others)
+            return Marks(positions, kinds, (REJECTED,), others=others, names=NO_CLASSES)
+    column = any_column(header, [CLASS])
+    return Marks(positions, None if column is None else table.words(column), others=others)
 
 
 def _names_another_z(header: Sequence[str]) -> bool:
@@ -109,7 +111,10 @@ def read_columns(
     positions = np.column_stack(list(columns(*(header[i] for i in axes)).values()))
     if context.unit == "um":
         positions /= context.sizes(source, len(axes))
-    return Marks(positions, others=Others(header, columns))
+    kinds = None
+    if (column := any_column(header, [CLASS])) is not None:
+        kinds = read([header[column]])[0].astype(str)
+    return Marks(positions, kinds, others=Others(header, columns))
 
 
 def write_table(path: Path, points: Export) -> None:
@@ -137,4 +142,4 @@ def read_cellfinder_yaml(path: Path, context: Context) -> Marks:
         cells = next((value for value in content.values() if isinstance(value, list)), [])
         positions = np.array([[cell[axis] for axis in "zyx"] for cell in cells], float)
         kinds = np.array([str(cell["type"]) for cell in cells], str)
-    return Marks(positions.reshape(-1, 3), kinds, (REJECTED,))
+    return Marks(positions.reshape(-1, 3), kinds, (REJECTED,), names=NO_CLASSES)

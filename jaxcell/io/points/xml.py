@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxcell._core import InputError
 from jaxcell.io.formats import reading
-from jaxcell.io.points.marks import Context, Export, Marks, write_rows
+from jaxcell.io.points.marks import UNCLASSIFIED, Context, Export, Marks, formatted, write_rows
 
 COUNTER, MBF = "CellCounter_Marker_File", "mbf"
 # cellfinder gives every image this name, counts planes from 0, and keeps what it rejected.
 PLACEHOLDER, REJECTED, CELL = "placeholder.tif", "1", "2"
+NO_CLASSES = dict.fromkeys([REJECTED, CELL, "-1"], "")
 COUNTER_ROW = (
     "   <Marker><MarkerX>%d</MarkerX><MarkerY>%d</MarkerY><MarkerZ>%d</MarkerZ></Marker>\n"
 )
@@ -30,6 +31,7 @@ def _elements(path: Path) -> Iterator[Element]:
 def read_xml(path: Path, context: Context) -> Marks:
     rows: list[list[float]] = []
     kinds: list[str] = []
+    names: dict[str, str] = {}
     images, name, kind = set(), None, ""
     with reading(str(path)):
         for element in _elements(path):
@@ -37,6 +39,8 @@ def read_xml(path: Path, context: Context) -> Marks:
                 name = (element.text or "").strip()
             elif element.tag == "Type":
                 kind = (element.text or "").strip()
+            elif element.tag == "Name" and (called := (element.text or "").strip()):
+                names[kind] = called.removeprefix("Type ")
             elif element.tag == "Marker":
                 rows.append([float(element.findtext(f"Marker{axis}", "")) for axis in "ZYX"])
                 kinds.append(kind)
@@ -54,9 +58,9 @@ def read_xml(path: Path, context: Context) -> Marks:
     if element.tag != COUNTER:
         raise InputError(f"{path} is not from Cell Counter, cellfinder or Stereo Investigator.")
     if name == PLACEHOLDER:
-        return Marks(positions, classes, (REJECTED,))
+        return Marks(positions, classes, (REJECTED,), names=NO_CLASSES)
     positions[:, 0], times = context.planes_and_times(positions[:, 0])
-    return Marks(positions, classes, times=times)
+    return Marks(positions, classes, times=times, names=names)
 
 
 def _placement(image: Element) -> tuple[float, ...]:
@@ -87,17 +91,27 @@ def _from_stage(
 
 
 def write_counter(path: Path, points: Export, cellfinder: bool = False) -> None:
-    name, kind = (PLACEHOLDER, CELL) if cellfinder else (escape(points.image_name), "1")
-    header = (
-        f"{PROLOG}<{COUNTER}>\n <Image_Properties>\n  <Image_Filename>{name or 'image'}"
-        f"</Image_Filename>\n </Image_Properties>\n <Marker_Data>\n  <Current_Type>0"
-        f"</Current_Type>\n  <Marker_Type>\n   <Type>{kind}</Type>\n"
-    )
+    """Each class is a type of its own."""
+    name = PLACEHOLDER if cellfinder else escape(points.image_name)
     voxels = np.floor(points.zyx[:, ::-1] + 0.5)
     if not cellfinder:
         voxels[:, 2] = points.slices
-    footer = f"  </Marker_Type>\n </Marker_Data>\n</{COUNTER}>\n"
-    write_rows(path, header, COUNTER_ROW, voxels, footer)
+    types = [("", np.ones(len(voxels), bool))] if cellfinder else list(points.by_class)
+    is_numbered = all(label.isdecimal() for label, _ in types)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write(
+            f"{PROLOG}<{COUNTER}>\n <Image_Properties>\n  <Image_Filename>{name or 'image'}"
+            "</Image_Filename>\n </Image_Properties>\n <Marker_Data>\n  <Current_Type>0"
+            "</Current_Type>\n"
+        )
+        for number, (label, own) in enumerate(types, 1):
+            kind = CELL if cellfinder else label if is_numbered else number
+            file.write(f"  <Marker_Type>\n   <Type>{kind}</Type>\n")
+            if label or len(types) > 1:
+                file.write(f"   <Name>{escape(label or UNCLASSIFIED[0])}</Name>\n")
+            file.writelines(formatted(COUNTER_ROW, voxels[own]))
+            file.write("  </Marker_Type>\n")
+        file.write(f" </Marker_Data>\n</{COUNTER}>\n")
 
 
 def write_stereo_investigator(path: Path, points: Export) -> None:
