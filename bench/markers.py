@@ -2,7 +2,6 @@
 
 import argparse
 import shutil
-import sys
 import tempfile
 import time
 from functools import partial
@@ -13,9 +12,7 @@ import tifffile
 from datasets import command, hardware, verdict
 
 import jaxcell
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from double_labels import DIAMETER, SIZE, double_label, share_of
+from jaxcell.phantoms.markers import DIAMETER, SIZE, double_label, share_of
 
 # Voxel size, diameter, the distance of a match, channels, and the targets.
 SETS = {

@@ -4,25 +4,31 @@ It needs the extra `test`, and Chromium for the report.
 """
 
 import contextlib
+import json
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import shapely
 from matplotlib.figure import Figure
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import jaxcell
 from jaxcell.phantoms import make_phantom
+from jaxcell.phantoms.markers import SIZE, double_label
 
 PICTURES = Path(__file__).resolve().parent / "pictures"
 WIDTH = 900
+# Of PV cells with c-Fos, in each group.
+SHARES = (0.15, 0.5)
 
 
 def keep(source: str, name: str) -> None:
     picture = Image.open(source).convert("RGB")
-    picture.thumbnail((WIDTH, WIDTH), Image.Resampling.LANCZOS)
+    side = WIDTH if picture.width > 1.2 * picture.height or name.endswith(".jpg") else WIDTH // 2
+    picture.thumbnail((side, side), Image.Resampling.LANCZOS)
     (picture.quantize(64) if name.endswith(".png") else picture).save(PICTURES / name, quality=82)
 
 
@@ -64,13 +70,52 @@ def brains() -> None:
         atlas = {"atlas": "study/atlas", "orientation": "sal", "channel": 0}
         jaxcell.register(f"study/brains/{name}.tif", name, **atlas)
         jaxcell.count(f"study/cells/{name}.csv", f"study/counts/{name}.csv", registration=name)
-    keep("m1/overlay.png", "overlay.jpg")
+    whole = Image.open("m1/overlay.png")
+    whole.crop((0, 0, whole.width // 2, int(0.62 * whole.height))).save("overlay.png")
+    keep("overlay.png", "overlay.jpg")
     jaxcell.cohort("study/samples.csv", "results", group="group", behaviour="freezing")
     keep("results/comparisons.png", "comparisons.png")
     keep("results/pls.png", "pls.png")
 
 
+def write_double_label_study() -> None:
+    def draw(path: str, outlines: dict[str, shapely.Geometry]) -> None:
+        features = [
+            {"type": "Feature", "geometry": each.__geo_interface__, "properties": {"name": name}}
+            for name, each in outlines.items()
+        ]
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+
+    def write(path: str, share: float, seed: int) -> None:
+        image, cells = double_label(share, seed)
+        jaxcell.write_labelled(path, np.moveaxis(image, 0, -1), SIZE, cells)
+
+    write("clicked/a.tif", 0.3, 100)
+    sheet = "animal,group,counts\n"
+    for animal, group in enumerate(3 * ["control"] + 3 * ["trained"], 1):
+        sheet += f"m{animal},{group},counts/m{animal}_*.csv\n"
+        for number in 1, 2:
+            name = f"m{animal}_s{number}"
+            write(f"sections/{name}.tif", SHARES[group == "trained"], 10 * animal + number)
+            ca3 = shapely.Polygon([(20, 230), (380, 210), (360, 385), (40, 375)])
+            draw(f"regions/{name}.geojson", {"CA1": shapely.box(15, 15, 385, 195), "CA3": ca3})
+    draw("folds/m1_s1.geojson", {"fold": shapely.box(100, 0, 130, 400)})
+    Path("animals.csv").write_text(sheet)
+
+
+def markers() -> None:
+    write_double_label_study()
+    jaxcell.train("clicked", "model", channel=(0, 1), diameter=12, steps=800)
+    jaxcell.detect("sections", "cells", model="model")
+    jaxcell.report("cells", "report.html", regions="regions")
+    screenshot("report.html", "classes.jpg")
+    jaxcell.count("cells", "counts", regions="regions", exclude="folds")
+    jaxcell.cohort("animals.csv", "results", group="group", value="share_cfos_of_pv")
+    keep("results/comparisons.png", "shares.png")
+
+
 if __name__ == "__main__":
-    for draw in section, cortex, brains:
+    for draw in section, cortex, brains, markers:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             draw()

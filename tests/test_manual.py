@@ -113,8 +113,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_no_page_with_examples_is_left_out():
-    # The first has a test of its own. The others show how figures and bundled models were made.
-    others = {"docs/walkthrough.md", "docs/benchmarks.md", "docs/method.md"}
+    # The first two have tests of their own. The others show how figures and models were made.
+    others = {"docs/walkthrough.md", "docs/markers.md", "docs/benchmarks.md", "docs/method.md"}
     assert {page for page in PAGES if examples(page)} - others == NEEDS.keys()
 
 

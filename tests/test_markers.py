@@ -9,12 +9,13 @@ import pytest
 import roifile
 import shapely
 import tifffile
-from double_labels import DIAMETER, SIZE, double_label, share_of
 
 import jaxcell
 from jaxcell import InputError
+from jaxcell._core.classes import Classes
 from jaxcell.cli import main
 from jaxcell.phantoms import make_phantom
+from jaxcell.phantoms.markers import DIAMETER, SIZE, double_label, share_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 READ = {"axes": "cyx", "voxel_size": SIZE}
@@ -64,9 +65,8 @@ def test_one_network_finds_and_classifies(model, share):
     assert min(scores["classes"][marker]["f1"] for marker in ("cfos", "pv")) > 0.9
     assert jaxcell.read_cells("c.csv")["class"].tolist() == cells["class"].tolist()
     peaks = jaxcell.find_cells(model, np.moveaxis(image, 0, -1), capacity=512)
-    assert (peaks.markers[: peaks.count, 1] > 0.5).sum() == pytest.approx(
-        len(jaxcell.filter(cells, type="pv")), abs=2
-    )
+    chances = np.asarray(peaks.markers[: peaks.count])
+    assert Classes.likeliest(chances, ("cfos", "pv")).labels.tolist() == cells["class"].tolist()
 
 
 def test_classes_reach_crops_outlines_and_the_report(model):

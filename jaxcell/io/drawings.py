@@ -84,12 +84,13 @@ def write_roi_set(path: Path, cells: Iterable[Outline]) -> None:
     from roifile import ROI_TYPE, ImagejRoi
 
     with zipfile.ZipFile(path, "w") as archive:
-        # First, so that `is_points` sees it. ImageJ passes over what is no .roi file.
-        archive.writestr(zipfile.ZipInfo(OUTLINES), b"")
         for number, ring, _, label in cells:
             exact = ring[:-1, ::-1].astype(np.float32)
             roi = ImagejRoi.frompoints(
                 exact.clip(0, MAX_ROI_COORDINATE), name=f"{number} {label}".strip()
             )
             roi.roitype, roi.subpixel_coordinates = ROI_TYPE.POLYGON, exact
-            archive.writestr(zipfile.ZipInfo(f"{number}.roi"), roi.tobytes())
+            entry = zipfile.ZipInfo(f"{number}.roi")
+            # A field of our own, which other programs pass over.
+            entry.extra = b"jc" + len(OUTLINES).to_bytes(2, "little") + OUTLINES.encode()
+            archive.writestr(entry, roi.tobytes())

@@ -16,8 +16,8 @@ from jaxcell.training.design import design_network
 from jaxcell.training.recipe import Recipe
 from jaxcell.training.tuning import new_card
 
-# Cells so small that the bundled model would multiply the voxels by more train from scratch.
-MAX_GROWTH_TO_FINE_TUNE = 4.0
+# By rank. Cells so small that the bundled model would multiply the voxels by more start afresh.
+MAX_GROWTH_TO_FINE_TUNE = {2: 9.0, 3: 4.0}
 
 
 def starting_point(
@@ -45,7 +45,7 @@ def starting_point(
     if config.fine_tune and is_usual:
         bundled = bundled_for(card, typical.known_voxel_size)
         frame = Frame.for_cells(typical, bundled.card, diameter)
-        if frame.factors.prod() >= 1 / MAX_GROWTH_TO_FINE_TUNE:
+        if frame.factors.prod() >= 1 / MAX_GROWTH_TO_FINE_TUNE[ndim]:
             return replace(new_card(bundled.card.architecture, frame.grid, dark), **seeing), bundled
     return card, None
 
