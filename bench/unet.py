@@ -20,7 +20,9 @@ def main():
     args = parser.parse_args()
     volume = np.random.default_rng(0).random((1, 64, 128, 128), np.float32)
     patches = volume[0, :32, :32].reshape(4, 32, 32, 32)
-    batch = Batch(patches, np.ones_like(patches), patches, np.ones_like(patches))
+    batch = Batch(
+        patches, np.ones_like(patches), patches, np.ones_like(patches), np.zeros((4, 0, 2))
+    )
     network = nets.PublishedUNet(3)
     trainer = Trainer(network, TrainingConfig(optimiser="sgd", precision="full"))
     state, forward = [trainer.first_state(0, None)], jax.jit(network.apply)

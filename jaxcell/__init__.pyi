@@ -19,6 +19,7 @@ from .commands.detect import dry_run as dry_run
 from .commands.evaluate import evaluate as evaluate
 from .commands.evaluate import precision_recall as precision_recall
 from .commands.filter import filter as filter
+from .commands.heatmap import heatmap as heatmap
 from .commands.info import info as info
 from .commands.layers import layers as layers
 from .commands.map import map as map
@@ -27,9 +28,11 @@ from .commands.register import register as register
 from .commands.report import report as report
 from .commands.segment import segment as segment
 from .commands.stereology import stereology as stereology
+from .commands.study import study as study
 from .commands.suggest import suggest as suggest
 from .commands.train import train as train
 from .commands.tune import tune as tune
+from .commands.warp import warp as warp
 from .io.annotated import write_labelled as write_labelled
 from .io.images import open_image as open_image
 from .io.located import read_cells as read_cells

@@ -1,5 +1,4 @@
 import json
-import logging
 import sys
 from pathlib import Path
 
@@ -92,11 +91,36 @@ def test_half_a_brain_is_fitted_to_half_the_atlas(atlas):
     assert np.abs(fitted.to_atlas(points) - points - [0, 0, 440]).mean() < 6
 
 
-def test_a_wrong_orientation_is_named(atlas, brain, caplog, monkeypatch):
-    monkeypatch.setattr("jaxcell.atlas.alignment.align", lambda *_: sys.exit())
-    with caplog.at_level(logging.WARNING), pytest.raises(SystemExit):
-        jaxcell.register(brain, atlas=atlas, orientation="ras", voxel_size=SIZE)
-    assert "looks more like lps" in caplog.text
+def test_a_wrong_orientation_is_named(atlas, brain):
+    fitted = jaxcell.register(brain, atlas=atlas, orientation="ras", voxel_size=SIZE)
+    assert "looks more like lps" in fitted.record["warning"]
+
+
+@pytest.mark.parametrize("in_medium", [False, True])
+def test_of_a_part_only_what_is_there_is_counted(atlas, in_medium):
+    kept = np.arange(len(IDS))[:, None, None] >= 24
+    first = 0 if in_medium else 24
+    part = photograph(3 * TEMPLATE * kept, np.random.default_rng(0))[first:]
+    fitted = jaxcell.register(part, atlas=atlas, orientation="asr", voxel_size=20)
+    cells = np.argwhere(IDS * kept)
+    own = cells - (first, 0, 0)
+    assert np.abs(fitted.to_atlas((own + 0.5) * 20) - (cells + 0.5) * 20).mean() < 10
+    table = jaxcell.count(own, registration=fitted, voxel_size=20)
+    assert table["volume_mm3_with_descendants"][0] == pytest.approx(len(cells) * 0.02**3, rel=0.1)
+    assert fitted.record["warning"] is None
+    warped = jaxcell.warp((IDS * kept)[first:], registration=fitted, labels=True)
+    assert np.mean((warped == IDS)[IDS * kept > 0]) > 0.8
+
+
+def test_a_stretched_brain_and_a_mirrored_half_name_their_cause(atlas):
+    whole, options = (
+        photograph(3 * TEMPLATE, np.random.default_rng(0)),
+        {"atlas": atlas, "orientation": "asr"},
+    )
+    with pytest.raises(InputError, match="stretched by 2.* Check `voxel_size`"):
+        jaxcell.register(whole, voxel_size=(40, 20, 20), **options)
+    with pytest.raises(InputError, match="no right hemisphere"):
+        jaxcell.register(whole[..., 22:], voxel_size=20, hemisphere="right", **options)
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,14 @@ Settings = TypeVar("Settings")
 
 
 def read_config(kind: type[Settings], path: Path) -> Settings:
+    return from_mapping(kind, read_toml(path), path)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as TOML: {error}") from error
-    return from_mapping(kind, values, path)
 
 
 def from_mapping(kind: type[Settings], values: Any, source: object) -> Settings:

@@ -9,7 +9,7 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from jaxcell._core import Box, InputError, Json, import_extra, log
-from jaxcell.atlas.orientation import STANDARD, axis_order, reoriented, reoriented_points, rotations
+from jaxcell.atlas.orientation import STANDARD, axis_order, reoriented, reoriented_points
 from jaxcell.atlas.warps import Warp, centres
 
 # ANTs holds its fields at zero on the border, so tissue must not touch it.
@@ -23,8 +23,8 @@ AFFINE = {
     "aff_random_sampling_rate": 0.5,
 }
 SYN = {"reg_iterations": (60, 40, 10), "grad_step": 0.2, "flow_sigma": 3, "total_sigma": 0.5}
-# Shapes are compared on a cube of this many voxels, this many radii wide.
-CUBE, CUBE_RADII = 32, 4.0
+# What a sample lacks is at least this share of the brain's radius thick.
+THICK = 0.08
 
 
 class Brain(NamedTuple):
@@ -34,6 +34,7 @@ class Brain(NamedTuple):
     extent: np.ndarray
     centre: np.ndarray
     radius: float
+    tissue: np.ndarray
 
     @classmethod
     def of(cls, image: np.ndarray, extent: np.ndarray, name: str) -> "Brain":
@@ -44,7 +45,8 @@ class Brain(NamedTuple):
         low, high = np.percentile(image, 5), np.percentile(image[tissue], 98)
         places = (np.argwhere(tissue) + 0.5) * extent / image.shape
         values = np.clip((image - low) / (high - low), 0, 1).astype(np.float32)
-        return cls(values, extent, places.mean(axis=0), float(np.sqrt(places.var(axis=0).sum())))
+        radius = float(np.sqrt(places.var(axis=0).sum()))
+        return cls(values, extent, places.mean(axis=0), radius, ndimage.binary_fill_holes(tissue))
 
     @property
     def step(self) -> np.ndarray:
@@ -53,7 +55,8 @@ class Brain(NamedTuple):
     def turned(self, source: str, target: str) -> "Brain":
         centre = reoriented_points(self.centre, self.extent, source, target)
         extent = self.extent[axis_order(source, target)]
-        return Brain(reoriented(self.values, source, target), extent, centre, self.radius)
+        values, tissue = (reoriented(each, source, target) for each in (self.values, self.tissue))
+        return Brain(values, extent, centre, self.radius, tissue)
 
     def flattened(self) -> np.ndarray:
         """Without the shading of a light sheet, or the seams of its tiles."""
@@ -62,12 +65,6 @@ class Brain(NamedTuple):
 
     def at(self, points: np.ndarray) -> np.ndarray:
         return sampled(self.values, self.extent, points)
-
-    def cube(self) -> np.ndarray:
-        step = np.full(3, CUBE_RADII * self.radius / CUBE)
-        smooth = ndimage.uniform_filter(self.values, np.maximum(step / self.step, 1).astype(int))
-        points = centres(Box.whole((CUBE,) * 3), step) - step * CUBE / 2 + self.centre
-        return sampled(smooth, self.extent, points)
 
 
 def sampled(image: np.ndarray, extent: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -80,32 +77,49 @@ def correlation(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.corrcoef(a.ravel(), b.ravel())[0, 1])
 
 
-def likeness(sample: Brain, template: Brain, orientation: str) -> dict[str, float]:
-    """For each way that the sample could lie, how well it matches before any fitting."""
-    ours, theirs = sample.cube(), template.cube()
-    return {c: correlation(reoriented(ours, c, STANDARD), theirs) for c in rotations(orientation)}
+def missing(sample: Brain, tissue: np.ndarray) -> np.ndarray:
+    """Where the sample was cut off: medium, where the template, on its grid, has much `tissue`."""
+    lacking, reach = tissue & ~sample.tissue, THICK * sample.radius
+    deep = ndimage.distance_transform_edt(lacking, sample.step) > reach
+    if not deep.any():
+        return deep
+    return (ndimage.distance_transform_edt(~deep, sample.step) < 3 * reach) & ~sample.tissue
 
 
-def align(sample: Brain, template: Brain, orientation: str, seed: int) -> tuple[Warp, Warp]:
-    """The warps to the atlas and to the sample, each on the grid that it starts from."""
+def align(
+    upright: Brain, template: Brain, orientation: str, seed: int, is_part: bool
+) -> tuple[Warp, Warp]:
+    """The warps to the atlas and to the sample, each on the grid that it starts from.
+
+    Of a part, what lies beyond its cut faces is not compared.
+    """
     ants = import_extra("ants", "atlas")
-    upright = sample.turned(orientation, STANDARD)
     # ANTs sees both brains at one size and centre, because clearing shrinks or swells tissue.
     unit = template.step.mean() / template.radius
 
-    def image(brain: Brain) -> Any:
+    def image(brain: Brain, values: np.ndarray) -> Any:
         spacing = brain.step / (unit * brain.radius)
         origin = (0.5 - MARGIN - brain.centre / brain.step) * spacing
-        padded = np.pad(brain.flattened(), MARGIN)
+        padded = np.pad(values.astype(np.float32), MARGIN)
         return ants.from_numpy(padded, origin=origin.tolist(), spacing=spacing.tolist())
 
-    fixed, moving = image(template), image(upright)
+    fixed, moving = (image(brain, brain.flattened()) for brain in (template, upright))
+    masks = {}
+    if is_part:
+        own = centres(Box.whole(upright.values.shape), upright.step) - upright.centre
+        places = own * template.radius / upright.radius + template.centre
+        cut_off = missing(
+            upright, sampled(template.tissue.astype("f4"), template.extent, places) > 0.5
+        )
+        masks = {"moving_mask": image(upright, ~cut_off), "mask_all_stages": True}
     ants.config.set_ants_deterministic(False, seed % 2**31 + 1)  # 0 would seed by the clock
     with tempfile.TemporaryDirectory(prefix="jaxcell-") as folder:
 
         def fit(kind: str, start: Any, **settings: Any) -> Json:
             try:
-                return ants.registration(fixed, moving, kind, start, f"{folder}/{kind}", **settings)
+                return ants.registration(
+                    fixed, moving, kind, start, f"{folder}/{kind}", **settings, **masks
+                )
             except RuntimeError as error:
                 raise InputError(
                     "The sample and the template do not overlap enough to be registered. "
@@ -129,6 +143,9 @@ def align(sample: Brain, template: Brain, orientation: str, seed: int) -> tuple[
     to_sample = reoriented_points(to_sample, upright.extent, STANDARD, orientation)
     to_atlas = reoriented(np.moveaxis(to_atlas, -1, 0), STANDARD, orientation)
     return (
-        Warp(np.ascontiguousarray(to_atlas, np.float32), sample.extent),
+        Warp(
+            np.ascontiguousarray(to_atlas, np.float32),
+            upright.extent[axis_order(STANDARD, orientation)],
+        ),
         Warp(np.ascontiguousarray(np.moveaxis(to_sample, -1, 0), np.float32), template.extent),
     )

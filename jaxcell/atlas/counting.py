@@ -121,10 +121,14 @@ class Placed:
             raise InputError(f"Nothing records the image of {slab.image.name}, as `exclude` needs.")
         return cls(slab, regions, exclusion, tree, local_paths(excluded), facts)
 
+    def keys_at(self, points: np.ndarray, regions: Parcellation | DrawnRegions) -> np.ndarray:
+        keys = regions.keys_at(points, self.slab.image.voxel_size)
+        keys[self.exclusion.contains(points)] = keys_of(EXCLUDED)
+        return keys
+
     def count(self, regions: Parcellation | DrawnRegions) -> Counted:
         slab, image, classes = self.slab, self.slab.image, self.slab.classes
-        keys = regions.keys_at(slab.points, image.voxel_size)
-        keys[self.exclusion.contains(slab.points)] = keys_of(EXCLUDED)
+        keys = self.keys_at(slab.points, regions)
         cells = {"": tally(keys)} | {
             name: tally(keys[classes.of_type(name)]) for name in classes.types
         }

@@ -17,7 +17,7 @@ from jaxcell.atlas.orientation import STANDARD, axis_order, parse_orientation, r
 from jaxcell.atlas.reference import check_sides, open_sides
 from jaxcell.atlas.searched import Searched
 from jaxcell.atlas.warps import Annotation, Warp
-from jaxcell.blockwise import Budget, Threads, run_blocks
+from jaxcell.blockwise import Budget, Mask, Threads, run_blocks
 from jaxcell.blockwise.shrinking import shrunk
 from jaxcell.io import Volume, open_image
 from jaxcell.io.cache import tile_for
@@ -49,7 +49,7 @@ class Parcellation:
     """`keys` has the region and hemisphere of each voxel of the sample.
 
     With a `warp`, positions are looked up in the `annotation` itself, which may be finer. `warning`
-    is that of its registration.
+    is that of its registration, which holds only where the sample is `present`.
     """
 
     keys: Volume
@@ -57,11 +57,14 @@ class Parcellation:
     warp: ToAtlas | None = None
     annotation: Annotation | None = None
     warning: str | None = None
+    present: Mask | None = None
 
     def keys_at(self, points: np.ndarray, voxel_size: Lengths) -> np.ndarray:
         """From positions in voxels of this size."""
         places = (points + 0.5) * np.divide(voxel_size, self.keys.known_voxel_size)
         inside = ((places >= 0) & (places < self.keys.shape)).all(axis=1)
+        if self.present:
+            inside &= replace(self.present, image_shape=self.keys.shape).contains(places - 0.5)
         keys = np.full(len(points), keys_of(OUTSIDE))
         if (warp := self.warp) and (annotation := self.annotation):
             lookup = in_pieces(lambda part: annotation.keys_at(warp(part)))
@@ -149,16 +152,22 @@ def from_labels(labels: Volume, hemispheres: Any = None) -> Parcellation:
     return Parcellation(replace(labels, dtype=np.dtype(np.int64), read=read), sides is not None)
 
 
-def from_warp(warp: Warp, annotation: Annotation, name: str) -> Parcellation:
+def from_warp(
+    warp: Warp, annotation: Annotation, name: str, present: Mask | None = None
+) -> Parcellation:
     step = max(annotation.step.min() / 2, np.cbrt(warp.extent.prod() / MEASURING_POINTS))
     shape = tuple(np.ceil(warp.extent / step).astype(int).tolist())
     size = warp.extent / shape
 
     def read(box: Box) -> np.ndarray:
-        return annotation.keys_at(warp.on_grid(box, size))
+        keys = annotation.keys_at(warp.on_grid(box, size))
+        if present:
+            there = replace(present, image_shape=shape).on_lattice([np.r_[s] for s in box.slices])
+            keys[~there] = keys_of(OUTSIDE)
+        return keys
 
     keys = Volume(name, shape, np.dtype(np.int64), tuple(size.tolist()), read)
-    return Parcellation(keys, True, warp, annotation)
+    return Parcellation(keys, True, warp, annotation, present=present)
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,12 @@ class Placing:
         ]
 
     def in_brain(
-        self, registration: Any, atlas: Any, options: Json, orientation: str | None
+        self,
+        registration: Any,
+        atlas: Any,
+        options: Json,
+        orientation: str | None,
+        is_one_of_many: bool = False,
     ) -> list[Placed]:
         slab, *others = self._slabs(3)
         if others:
@@ -56,7 +61,11 @@ class Placing:
         regions, reference = registered_regions(
             registration, atlas, options, orientation, slab.image
         )
-        own = self._in_atlas(slab, lambda: regions, reference)
+        # Many brains are opened again when they are used, so that they do not each hold an atlas.
+        again = partial(registered_regions, registration, atlas, options, orientation, slab.image)
+        own = self._in_atlas(
+            slab, (lambda: again()[0]) if is_one_of_many else lambda: regions, reference
+        )
         return [
             replace(
                 own,

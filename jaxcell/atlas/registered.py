@@ -46,7 +46,8 @@ def registered_regions(
         )
         if warning := registration.record.get("warning"):
             log.warning("%s: %s", name, warning)
-        return replace(from_warp(warp, annotation, name), warning=warning), reference
+        regions = from_warp(warp, annotation, name, registration.present)
+        return replace(regions, warning=warning), reference
 
     step = given["voxel_size"] and as_voxel_size(given["voxel_size"], 3, "The atlas")
     brainreg = Brainreg.open(Path(registration), orientation, step)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tifffile
@@ -12,16 +12,13 @@ from jaxcell._core import InputError, Json, PathLike, Shape, log, positive, time
 from jaxcell.atlas.counts import ids_and_sides
 from jaxcell.atlas.reference import Atlas
 from jaxcell.atlas.warps import Annotation, Warp
-from jaxcell.blockwise import Budget
+from jaxcell.blockwise import Budget, Mask
 from jaxcell.blockwise.shrinking import shrunk
-from jaxcell.io import Volume
+from jaxcell.io import Volume, open_image
 from jaxcell.io.drawings import ome_metadata, write_tiff
 from jaxcell.io.formats import reading
 from jaxcell.io.results import ResultFiles, read_result
 from jaxcell.io.views import coarsest
-
-if TYPE_CHECKING:
-    from jaxcell.atlas.alignment import Brain
 
 # For the mouse this is 80 µm. The cells' positions and the annotation keep their own resolution.
 DEFAULT_VOXELS = 2_400_000
@@ -30,8 +27,6 @@ MIN_SIDE = 16
 BYTES_PER_VOXEL = 260
 # Past this ratio of lengths, a voxel size is in the wrong unit.
 MAX_ZOOM = 6
-# Another orientation is named if it correlates better with the template by this much.
-CLEARLY_BETTER = 0.05
 WARPS = ("to_atlas.tif", "to_sample.tif")
 SAVED_FILES = (*WARPS, "sample.tif", "regions.tif", "sample_in_atlas.tif", "overlay.png")
 
@@ -46,6 +41,12 @@ class Registration:
     to_atlas: Warp
     to_sample: Warp
     record: Json
+
+    @property
+    def present(self) -> Mask | None:
+        """Of a sample that was cut, the part of its image where the atlas holds."""
+        stored = self.record.get("present")
+        return stored and Mask.decoded(stored, tuple(self.record["shape"]))
 
     def __repr__(self) -> str:
         return "Registration({orientation}, correlation {correlation:.3f})".format(**self.record)
@@ -78,22 +79,9 @@ def _shape_at(volume: Volume, step: float) -> Shape:
     if shape.min() < MIN_SIDE:
         raise InputError(
             f"{volume.name} is {times(shape.tolist())} voxels of {step:.3g} µm, and a registration "
-            f"needs {MIN_SIDE} along each axis. Give a whole brain, or a finer `resolution`."
+            f"needs {MIN_SIDE} along each axis. Give a thicker part, or a finer `resolution`."
         )
     return tuple(shape.tolist())
-
-
-def _doubt(sample: "Brain", template: "Brain", code: str) -> str | None:
-    from jaxcell.atlas.alignment import likeness
-
-    scores = likeness(sample, template, code)
-    best = max(scores, key=scores.__getitem__)
-    if scores[best] <= scores[code] + CLEARLY_BETTER:
-        return None
-    return (
-        f"The brain looks more like {best} (correlation {scores[best]:.2f}) than {code} "
-        f"({scores[code]:.2f}). Check `orientation`; left and right cannot be told from the image."
-    )
 
 
 def load_registration(folder: PathLike) -> Registration:
@@ -118,7 +106,8 @@ def fit_brain(
     spent: int,
 ) -> tuple[Registration, np.ndarray]:
     """Also gives the small copy that was fitted. `spent` bytes of the budget are in other use."""
-    from jaxcell.atlas.alignment import Brain, align, correlation
+    from jaxcell.atlas.alignment import Brain
+    from jaxcell.atlas.fitting import fit_checked
 
     standard, (code, side, resolution, seed) = reference.open_template(), pose
     step = _working_step(volume, standard, resolution)
@@ -129,24 +118,17 @@ def fit_brain(
 
     small = shrunk(coarsest(volume, coarser, step / 2), shapes[0], budget, spent)
     upright = reference.upright(shrunk(standard, shapes[1], budget, spent))
-    if side:
-        is_right = np.arange(upright.shape[2]) + 0.5 < upright.shape[2] / 2
-        upright = np.where(is_right == (side == "right"), upright, upright.min())
     ours = Brain.of(small, volume.extent, volume.name)
     theirs = Brain.of(upright, reference.extent, standard.name)
-    if warning := _doubt(ours, theirs, code):
+    fit, warning = fit_checked(ours, theirs, code, side, seed, volume.name)
+    if warning:
         log.warning("%s: %s", volume.name, warning)
-    to_atlas, to_sample = align(ours, theirs, code, seed)
-
-    match = correlation(ours.values, theirs.at(np.moveaxis(to_atlas.field, 0, -1)))
     record = {"shape": volume.shape, "voxel_size": volume.voxel_size, **pose._asdict()}
-    record |= {
-        "atlas": reference.record,
-        "resolution": step,
-        "correlation": match,
-        "warning": warning,
-    }
-    return Registration(to_atlas, to_sample, record), small
+    record |= {"atlas": reference.record, "resolution": step, "correlation": fit.correlation}
+    record |= {"warning": warning, "covered": fit.covered, "present": None}
+    if fit.missing.any():
+        record["present"] = Mask.read(open_image(~fit.missing, (1, 1, 1)), volume.shape).encoded
+    return Registration(fit.to_atlas, fit.to_sample, record), small
 
 
 def save_registration(
@@ -160,6 +142,10 @@ def save_registration(
 
     to_atlas, to_sample = result.to_atlas, result.to_sample
     ids = ids_and_sides(annotation.keys_at(np.moveaxis(to_atlas.field, 0, -1)))[0].clip(0)
+    if present := result.present:
+        ids *= Mask(present.edges, present.shape, ids.shape).on_lattice(
+            list(map(np.arange, ids.shape))
+        )
     images = [
         (small, to_atlas),
         (ids.astype(annotation.ids.dtype), to_atlas),

@@ -19,6 +19,21 @@ GROUPS, ANIMALS_EACH = ("control", "trained"), 4
 ROOT = 100
 # Training raises the share of sites that hold a cell, in these regions.
 SITES, RESTING, RAISED = 12_000, 0.25, {"HIP": 0.85, "FC": 0.7}
+PLAN = f"""samples = "samples.csv"
+
+[detect]
+channel = 1
+diameter = {DIAMETER:g}
+
+[register]
+channel = 0
+atlas = "atlas"
+orientation = "{ORIENTATION}"
+
+[cohort]
+group = "group"
+behaviour = "freezing"
+"""
 
 
 def write_study(folder: Path, seed: int) -> None:
@@ -36,9 +51,12 @@ def write_study(folder: Path, seed: int) -> None:
             tifffile.imwrite(scratch / f"brains/{name}.tif", image, ome=True, metadata=metadata)
             (scratch / f"truth/{name}.csv").write_bytes(as_csv([*"zyx", "region_id"], cells))
             freezing = round(15 + 55 * training + rng.normal(0, 4))
-            rows.append([name, GROUPS[is_trained], freezing, f"counts/{name}.csv"])
-        sheet = as_csv(["animal", "group", "freezing", "counts"], rows)
+            rows.append(
+                [name, GROUPS[is_trained], freezing, f"brains/{name}.tif", f"counts/{name}.csv"]
+            )
+        sheet = as_csv(["animal", "group", "freezing", "image", "counts"], rows)
         (scratch / "samples.csv").write_bytes(sheet)
+        (scratch / "study.toml").write_text(PLAN, encoding="utf-8")
 
 
 def write_atlas(folder: Path, ids: np.ndarray, template: np.ndarray) -> None:

@@ -67,7 +67,8 @@ FLAGS = READING | {
     "config": Flag(Path, "A TOML recipe. Options override it."),
     "checked": Flag(bool, "Suggested points that are unchanged were seen to be right."),
     "trials": Flag(int, "Of the search. Default: 50."),
-    "count": Flag(int, "How many crops. Default: 4."),
+    "count": Flag(int, "How many crops. Default: 4, or 30 at random."),
+    "random": Flag(bool, "Draw boxes at random, for count --checked."),
     "data": Flag(Path, "The folder of the real sets that the recipe names."),
     "folds": Flag(int, "Default: one for each group, or else 5."),
     "groups": Flag(Path, "A table with the columns image and group."),
@@ -124,6 +125,12 @@ FLAGS = READING | {
     "samples": Flag(Path, "A sheet of the animals and their groups."),
     "behaviour": Flag(list[str], "Scores to correlate with: a,b."),
     "ignore": Flag(list[str], "Numbers that are no regions: a,b."),
+    "pair": Flag(str, "Rows that share this column's value are compared with each other."),
+    "factors": Flag(list[str], "Test these columns and their interaction: group,sex."),
+    "covariates": Flag(
+        list[str], "Allow for these columns: age,batch.", names=("--covariate", "--covariates")
+    ),
+    "smoothing": Flag(float, "A Gaussian's σ in µm. Mouse: 150."),
     "within": Flag(str, "Repeat for each level of this column."),
     "control": Flag(str, "Compare with this group. Default: all."),
     "depth": Flag(int, "Compare the regions this many levels below the atlas's root."),

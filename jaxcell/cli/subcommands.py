@@ -148,7 +148,11 @@ SUBCOMMANDS = {
     ),
     "suggest": Subcommand(
         "Cut out the crops that are most worth labelling next.",
-        *(IMAGE, "The folder to add the crops to.", f"count model diameter dark {READ} series"),
+        *(
+            IMAGE,
+            "The folder to add the crops to.",
+            f"count random model diameter dark {READ} series seed",
+        ),
     ),
     "evaluate": Subcommand(
         "Score detections and outlines against true points and masks.",
@@ -179,11 +183,26 @@ SUBCOMMANDS = {
         "memory seed",
         {"channel": Flag(int, "The one that shows the tissue, from 0.")},
     ),
+    "warp": Subcommand(
+        "Bring another channel of a registered brain, or a mask, into the atlas.",
+        *(IMAGE, "A .tif file.", "registration! labels axes channel memory"),
+        {
+            "registration": Flag(Path, "The result of register."),
+            "labels": Flag(bool, "It is a mask or a label image."),
+            "channel": Flag(int, "From 0."),
+        },
+    ),
     "count": Subcommand(
         "Count the cells in each region, with its volume and density.",
         CELLS,
         "A .csv file for the counts, or a folder for those of each section.",
-        f"{IN_REGIONS} registration atlas {ATLAS} exclude only hemispheres assign orientation",
+        f"{IN_REGIONS} registration atlas {ATLAS} exclude checked only hemispheres assign "
+        "orientation",
+        {
+            "checked": Flag(
+                Path, "Corrected boxes of suggest --random, for a count with an interval."
+            )
+        },
     ),
     "map": Subcommand(
         "Map the cells' number, density or any descriptor on a grid.",
@@ -211,10 +230,28 @@ SUBCOMMANDS = {
         "Compare groups of animals: tests, correlations, PLS and networks.",
         {"table": "Animals by regions, or a sheet of count results."},
         RESULTS,
-        "group! samples behaviour ignore within control value only depth mixed "
+        "group samples behaviour ignore pair factors covariates within control value only "
+        "depth mixed "
         "test correlation edge_p edge_r "
         "resamples figures seed",
         {"value": Flag(str, "A column of count results. Default: the density.")},
+    ),
+    "heatmap": Subcommand(
+        "Map densities in the atlas, and find the clusters in which groups differ.",
+        {"sheet": "A row for each brain, with its group and its counts."},
+        *(
+            RESULTS,
+            "group! control type resolution smoothing atlas voxel_size mixed resamples "
+            "figures seed",
+        ),
+        {
+            "resolution": Flag(float, "Of the maps, in µm. Mouse: 100."),
+            "resamples": Flag(int, "The most permutations. Default: 2000."),
+        },
+    ),
+    "study": Subcommand(
+        "Take a whole study from images to statistics. It does again only what has changed.",
+        *({"plan": "A study.toml file."}, RESULTS, "memory scheduler"),
     ),
     "convert": Subcommand(
         "Write an image as an OME-Zarr pyramid, or points in another format.",

@@ -6,7 +6,7 @@ from operator import add
 from pathlib import Path
 from typing import Any
 
-from jaxcell._core import Findings, InputError, LengthsLike, PathLike, Progress, log
+from jaxcell._core import Findings, InputError, Json, LengthsLike, PathLike, Progress, log
 from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.assigned import write_assigned
 from jaxcell.atlas.count_files import CountFiles
@@ -21,6 +21,7 @@ from jaxcell.atlas.placing import Placing
 from jaxcell.atlas.reference import read_ontology
 from jaxcell.atlas.registration import Registration
 from jaxcell.atlas.sections import are_sections
+from jaxcell.fractionator.checked_boxes import CheckedBoxes
 from jaxcell.io import Output, is_path, local_paths, recorded_name
 from jaxcell.io.cell_tables import TABLE_SUFFIXES
 from jaxcell.io.formats import is_folder
@@ -36,6 +37,7 @@ def count(
     atlas: Any = None,
     ontology: PathLike | None = None,
     exclude: Any = None,
+    checked: PathLike | None = None,
     only: RegionsLike | None = None,
     hemispheres: Any = None,
     assign: PathLike | None = None,
@@ -59,6 +61,8 @@ def count(
         atlas: That of the registration, unless `register` recorded it and it has not moved.
         ontology: The names and parents of the regions: JSON or CSV.
         exclude: Folds and tears, whose cells and area are left out. Given as `regions` are.
+        checked: The random boxes of `suggest`, once corrected. They give each row with enough of
+            them a corrected count, and its 95% interval.
         only: The regions to report, or a file that lists them.
         hemispheres: For `regions`: an image of 1 (left) and 2 (right), or their orientation.
         assign: A table to write with each cell's region and position in the atlas.
@@ -96,10 +100,15 @@ def count(
     chosen = chosen_regions(only, tree)
 
     is_many = is_folder(cells) or isinstance(cells, Mapping)
-    is_pooled = not is_many or (output and Path(output).suffix.lower() == ".csv")
+    is_pooled = not is_many or (Path(output).suffix.lower() == ".csv" if output else checked)
+    if checked and not is_pooled:
+        raise InputError(
+            "`checked` corrects the sections' pooled count. Give a .csv file as `output`."
+        )
+    boxes = CheckedBoxes(Path(checked), [each.slab for each in placed]) if checked else None
     parts = {"": placed} if is_pooled else {each.slab.name: [each] for each in placed}
     inputs = local_paths(ontology, hemispheres, only)
-    facts = {
+    facts: Json = {
         "registration": recorded_name(registration),
         "ontology": recorded_name(ontology),
         "only": chosen,
@@ -126,10 +135,16 @@ def count(
         counted, overlays = [], []
         for each in own:
             counted.append(each.count(found := each.regions()))
+            if boxes:
+                boxes.look_up(each, found)
             if output and has_overlays and isinstance(found, Parcellation):
                 overlays.append(section_overlay(each.slab, found))
             progress.update((len(every) + len(counted)) / len(placed), each.slab.name)
-        tables[name] = table = count_table(reduce(add, (c.tally for c in counted)), tree, chosen)
+        tabulate = partial(count_table, ontology=tree, chosen=chosen)
+        table = tabulate(reduce(add, (c.tally for c in counted)))
+        if boxes:
+            table, facts["checked"] = boxes.correct(table, counted, tabulate)
+        tables[name] = table
         unlabelled, outside = table["cells"][-2:]
         inside = table["cells"][(table["region_id"] > 0) | (table["region_id"] == OTHER)].sum()
         message = "%s: %d cells in regions, %d unlabelled, %d outside"

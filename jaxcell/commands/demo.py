@@ -42,7 +42,7 @@ def demo(output: PathLike | None = None, *, minutes: float = 0.7, seed: int = 0)
 
 
 def demo_brains(output: PathLike | None = None, *, seed: int = 0) -> Path:
-    """Write a simulated atlas, two groups of brains, their true cells and a sample sheet."""
+    """Write a simulated atlas, two groups of brains, their true cells, a sheet and a study.toml."""
     write_study(folder := _new_folder(output, "jaxcell-brains"), seed)
     log.info(
         "Saved an atlas, brains of orientation %s and a sample sheet in %s", ORIENTATION, folder

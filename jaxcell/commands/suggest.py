@@ -1,25 +1,34 @@
 """`jaxcell suggest`."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from jaxcell._core import ImageLike, InputError, LengthsLike, PathLike, log, positive
+from jaxcell._core import ImageLike, InputError, Json, LengthsLike, PathLike, log, positive
 from jaxcell._core.types import ChannelsLike
+from jaxcell.atlas.slabs import open_slabs
+from jaxcell.commands.detect import detect
 from jaxcell.detection.guesses import a_few, choose_diameter, choose_polarity
 from jaxcell.detection.job import Images
+from jaxcell.fractionator.checked_boxes import holds_cells, recorded_volume, write_boxes
 from jaxcell.io import Reading
 from jaxcell.io.cache import cached
 from jaxcell.io.images import common_rank
+from jaxcell.io.suggested import check_notes
 from jaxcell.models import CellSettings, Frame, ModelLike, named_model, open_model
-from jaxcell.training.suggested import check_notes
 from jaxcell.training.suggestions import crops_in, cut_crops
+
+CROPS, RANDOM_BOXES = 4, 30
 
 
 def suggest(
     image: ImageLike,
     output: PathLike,
     *,
-    count: int = 4,
+    count: int | None = None,
+    random: bool = False,
+    seed: int = 0,
     model: ModelLike = None,
     voxel_size: LengthsLike | None = None,
     diameter: float | None = None,
@@ -37,9 +46,32 @@ def suggest(
     Args:
         image: One, or a folder of sections, over which the crops are spread.
         output: The folder to add the crops and their points to.
-        count: How many crops.
+        count: How many crops: 4, or 30 at random.
+        random: Whether to draw boxes at random, for the `checked` of `count`. `image` may then be
+            the result of `detect`, which is not searched again.
     """
-    positive(count, "`count`")
+    count = int(
+        positive((RANDOM_BOXES if random else CROPS) if count is None else count, "`count`")
+    )
+    if random:
+        found: Any = image
+        if not holds_cells(image):
+            reading: Json = {
+                "axes": axes,
+                "channel": channel,
+                "background_channel": background_channel,
+                "series": series,
+            }
+            settings: Json = {
+                "model": model,
+                "voxel_size": voxel_size,
+                "diameter": diameter,
+                "dark": dark,
+            }
+            found = detect(image, **settings, **reading)
+        slabs = open_slabs(found, voxel_size, None)
+        check_notes(Path(output))
+        return write_boxes(slabs, partial(recorded_volume, image), Path(output), count, seed)
     named = named_model(model)
     trained_on = named.card.channels if named else None
     how = Reading.of(

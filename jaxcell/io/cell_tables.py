@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxcell._core import Cells, InputError, Json
 from jaxcell.io.outputs import Output, atomic, digest, read_versioned
+from jaxcell.io.provenance import made
 from jaxcell.io.tables import as_csv, as_text
 
 TABLE_SUFFIXES = (".csv", ".parquet")
@@ -75,7 +76,7 @@ class TableOutput:
             kept = landmarks[:-1][:: len(landmarks) // LANDMARKS + 1] + landmarks[-1:]
             about = {"format": RECORD_FORMAT, "version": RECORD_VERSION}
             content = about | record | {"cells": rows, "landmarks": kept}
-            content |= {"table": self.path.name, "sha256": digest(table)}
+            content |= {"made": made(self.inputs), "table": self.path.name, "sha256": digest(table)}
             beside.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
             table_output.check()
             # After a kill, an old table with the new record would pass for a corrected one.

@@ -1,5 +1,6 @@
 """Label images, maps and outlines, as other programs open them."""
 
+import io
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,6 +22,16 @@ TILE, TILES_AT_ONCE, WRITERS = 256, 32, 4
 def ome_metadata(voxel_size: Lengths) -> Json:
     axes = "ZYX"[-len(voxel_size) :]
     return {"axes": axes, **{f"PhysicalSize{a}": s for a, s in zip(axes, voxel_size, strict=True)}}
+
+
+def tiff_bytes(values: np.ndarray, voxel_size: Lengths) -> bytes:
+    """A small, calibrated OME-TIFF."""
+    import tifffile
+
+    stored, buffer = values.astype("f4" if values.dtype.kind == "f" else "u2"), io.BytesIO()
+    about: Json = {"photometric": "minisblack", "ome": True, "metadata": ome_metadata(voxel_size)}
+    tifffile.imwrite(buffer, stored, compression="zlib", compressionargs={"level": 1}, **about)
+    return buffer.getvalue()
 
 
 def write_tiff(path: Path, volume: Volume) -> None:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -148,3 +149,16 @@ def fingerprint_of(image: object) -> str | None:
     files = (file for root in roots for file in (root.rglob("*") if root.is_dir() else [root]))
     states = sorted((s.st_size, s.st_mtime_ns) for s in (f.stat() for f in files if f.is_file()))
     return hashlib.sha256(repr(states).encode()).hexdigest()[:16]
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|\.$', "_", name.encode()[:100].decode(errors="ignore"))
+
+
+def file_names(names: list[str]) -> dict[str, str]:
+    alike = Counter(safe_name(name).casefold() for name in names)
+    numbered = enumerate(zip(names, map(safe_name, names), strict=True), 1)
+    return {
+        name: safe + (f" ({i})" if alike[safe.casefold()] > 1 else "")
+        for i, (name, safe) in numbered
+    }

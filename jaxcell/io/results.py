@@ -9,10 +9,11 @@ from typing import Any
 from jaxcell._core import Findings, Json, PathLike
 from jaxcell.io.outputs import Output, digest, jaxcell_version, read_versioned, write_json
 from jaxcell.io.places import relative_path
+from jaxcell.io.provenance import made
 from jaxcell.io.tables import as_csv
 
 # The newest version of each format.
-VERSIONS = {"counts": 1, "registration": 1, "layers": 1, "stereology": 1, "cohort": 1}
+VERSIONS = {"counts": 1, "registration": 1, "layers": 1, "stereology": 1, "cohort": 1, "heatmap": 1}
 DIGITS = 15
 
 
@@ -71,7 +72,12 @@ class ResultFiles:
             files = dict(zip(map(self._name, paths), map(digest, scratch), strict=True))
             about = {"format": f"jaxcell-{self.kind}", "version": VERSIONS[self.kind]}
             kept = {} if self.owns_folder else self.earlier
-            content = about | {"jaxcell": jaxcell_version(), **facts, "files": kept | files}
+            content = about | {
+                "jaxcell": jaxcell_version(),
+                **facts,
+                "made": made(self.inputs),
+                "files": kept | files,
+            }
             write_json(self.record, content)
         if self.owns_folder:
             self._remove(self.earlier.keys() - files.keys())

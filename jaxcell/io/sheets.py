@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
 from jaxcell._core import InputError
+from jaxcell.io.folders import as_on_disk
 from jaxcell.io.tables import (
     NAMED_SEPARATORS,
     Table,
@@ -93,6 +95,10 @@ class Sheet:
 
     def words(self, column: int) -> list[str]:
         return list(map(self.table.name, self.cells[:, column]))
+
+    def file(self, cell: str) -> Path:
+        """A path in a cell starts from the sheet's folder."""
+        return as_on_disk(self.path.parent / cell.replace("\\", "/"))
 
     def is_numeric(self, column: int) -> bool:
         """Mostly, so that a slip of the hand is refused and does not make a region metadata."""

@@ -24,6 +24,7 @@ from jaxcell.io.tables import any_column
 from jaxcell.metrics import Scores, match_points
 from jaxcell.reporting.cell_figures import map_picture
 from jaxcell.reporting.fields import class_colours, data_uri
+from jaxcell.reporting.outliers import stands_out
 from jaxcell.reporting.page import render
 from jaxcell.reporting.shown import Marked, Shown
 from jaxcell.reporting.style import encoded
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
 FIELDS, IN_A_GALLERY, MAP_BINS, MAX_ROWS, MAX_TYPES = 3, 24, 80, 3000, 16
 # With fewer, a map would be a few blocks of noise.
 CELLS_FOR_A_MAP = 2000
-# A density this many robust deviations from the others', on a log scale, stands out.
-OUTLYING, MIN_IMAGES, LEAST_SPREAD = 3.5, 5, 0.1
+# Images' densities differ by at least this share, with nothing wrong.
+LEAST_SPREAD = 0.1
 # Name, title, the kinds of cells, and whether the highest scores come first.
 GALLERIES = (
     ("surest", "The surest cells", ("found", "spurious"), True),
@@ -111,17 +112,12 @@ def _by_image(every: list[Shown], classes: list[Classes], rooms: np.ndarray, uni
     types = classes[0].types[:MAX_TYPES]
     counts = np.array([[len(c.has), *(c.of_type(name).sum() for name in types)] for c in classes])
     levels = np.log((counts + 1) / np.maximum(rooms, 1e-30)[:, None])
-    away = levels - np.median(levels, axis=0)
     # Small counts differ by chance.
-    spread = np.hypot(
-        1.48 * np.median(np.abs(away), axis=0).clip(LEAST_SPREAD),
-        1 / np.sqrt(np.median(counts, axis=0) + 1),
-    )
-    is_odd = (np.abs(away) > OUTLYING * spread) & (len(every) >= MIN_IMAGES)
-    rows = []
-    for each, own, room, odd, side in zip(every, counts.tolist(), rooms, is_odd, away, strict=True):
-        named = zip(np.compress(odd, ["cells", *types]), side[odd], strict=True)
-        remark = ", ".join(f"{'many' if more > 0 else 'few'} {name}" for name, more in named)
+    spreads = np.hypot(LEAST_SPREAD, 1 / np.sqrt(np.median(counts, axis=0) + 1))
+    sides, rows = np.transpose(list(map(stands_out, levels.T, spreads))), []
+    for each, own, room, side in zip(every, counts.tolist(), rooms, sides, strict=True):
+        named = zip(["cells", *types], side, strict=True)
+        remark = ", ".join(f"{'many' if s > 0 else 'few'} {name}" for name, s in named if s)
         rows.append((each.name, own[0], float(ratio(own[0], room)), *own[1:], remark))
     columns = ["image", "cells", f"per {unit}", *types, "stands out"]
     return {"columns": columns, "rows": sorted(rows, key=lambda row: not row[-1])}
@@ -279,7 +275,9 @@ def _counts_table(sheet: Sheet) -> Json:
 def _settings(record: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, str]]:
     """Files go by their names alone, because reports get passed on."""
     for name, value in sorted(record.items(), key=lambda item: isinstance(item[1], Mapping)):
-        if isinstance(value, Mapping):
+        if name == "made":
+            yield "date", value["date"]
+        elif isinstance(value, Mapping):
             yield from _settings(value, f"{above}{name}: ")
         elif name == "filters":
             yield from _settings({f"filter {i}": step for i, step in enumerate(value, 1)})

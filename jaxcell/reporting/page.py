@@ -12,19 +12,25 @@ from jaxcell.reporting.fields import THUMBNAIL_CELLS
 SIGNATURE = "jaxcell report"
 
 
-def render(**content: Any) -> bytes:
-    template, style, script = (
-        files("jaxcell.reporting").joinpath(f"page.{kind}").read_text(encoding="utf-8")
-        for kind in ("html", "css", "js")
+def render(page: str = "page", **content: Any) -> bytes:
+    own = files("jaxcell.reporting")
+    style, script = (
+        own.joinpath(f"page.{kind}").read_text(encoding="utf-8") for kind in ("css", "js")
     )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("jaxcell.reporting", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["number"] = _number
-    own = {"style": style, "script": script, "digest": digest, "signature": SIGNATURE}
-    page = environment.from_string(template).render(content | own, thumbnail_cells=THUMBNAIL_CELLS)
-    return page.encode(errors="replace")
+    shared = {"style": style, "script": script, "digest": digest, "signature": SIGNATURE}
+    template = environment.get_template(f"{page}.html")
+    return template.render(content | shared, thumbnail_cells=THUMBNAIL_CELLS).encode(
+        errors="replace"
+    )
 
 
 def _number(value: Any) -> str:

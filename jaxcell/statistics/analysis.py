@@ -1,9 +1,7 @@
 """The analyses of one set of animals, as named tables, graphs and figures."""
 
 import io
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
@@ -12,6 +10,7 @@ import numpy as np
 
 from jaxcell._core import Findings, InputError, Json, one_of
 from jaxcell._core.findings import summarise
+from jaxcell.io.places import file_names
 from jaxcell.statistics.animals import Animals
 from jaxcell.statistics.comparisons import (
     MIN_COMPARED,
@@ -28,6 +27,7 @@ from jaxcell.statistics.correlations import (
     standardised,
 )
 from jaxcell.statistics.count_model import Group
+from jaxcell.statistics.designs import Design
 from jaxcell.statistics.networks import Network, shuffled_networks
 from jaxcell.statistics.pls import MIN_BOOTSTRAPPED, partial_least_squares
 
@@ -57,26 +57,17 @@ def levels_of(factor: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(factor))
 
 
-def safe_name(name: str) -> str:
-    return re.sub(r'[\x00-\x1f/\\:*?"<>|]|\.$', "_", name.encode()[:100].decode(errors="ignore"))
-
-
-def file_names(names: list[str]) -> dict[str, str]:
-    alike = Counter(safe_name(name).casefold() for name in names)
-    numbered = enumerate(zip(names, map(safe_name, names), strict=True), 1)
-    return {
-        name: safe + (f" ({i})" if alike[safe.casefold()] > 1 else "")
-        for i, (name, safe) in numbered
-    }
-
-
 @dataclass
 class Analyses:
-    """Graphs are made only when they are saved. Each of the `plots` is a kind and what it shows."""
+    """Graphs are made only when they are saved. Each of the `plots` is a kind and what it shows.
+
+    `factors` names the first of the animals' own, whose effects are tested.
+    """
 
     animals: Animals
     settings: Settings
     control: str | None
+    factors: Sequence[str] = ()
     tables: dict[str, Findings] = field(default_factory=dict)
     plots: dict[str, tuple] = field(default_factory=dict)
     graphs: dict[str, Callable[[], bytes]] = field(default_factory=dict)
@@ -91,6 +82,9 @@ class Analyses:
             counts = {"group": name, "region": self.regions, "n": n, "missing": len(own.names) - n}
             parts.append(counts | {"mean": mean, "sd": sd, "sem": sd / np.sqrt(n.clip(1))})
         self.tables["summary"] = Findings.stacked(parts)
+        is_repeated = len(set(zip(self.animals.names, factor, strict=True))) < len(factor)
+        if is_repeated and self.animals.names.all() and not self.animals.others:
+            raise InputError("Some animals stand at several levels of a factor. Give `pair`.")
         self._compare()
         self._correlate_behaviour()
         self._project()
@@ -117,7 +111,7 @@ class Analyses:
 
     def _compare(self) -> None:
         groups = {
-            name: Group(own.values, own.sizes, own.is_share)
+            name: Group(own.values, own.sizes, own.quantity.is_share)
             for name, own in self._large(MIN_COMPARED, "comparisons").items()
         }
         pairs, test = list(combinations(groups, 2)), self.settings.test
@@ -133,18 +127,52 @@ class Analyses:
             | compare_two(groups[a], groups[b], test)
             for a, b in pairs
         ]
+        if self.animals.others or len(self.factors) > 1:
+            for part, pair in zip(parts, pairs, strict=True):
+                self._adjust(part, pair)
+            self._effects()
         table = self._tested("comparisons", parts)
         values = {name: group.values for name, group in groups.items()}
-        self.plots["comparisons"] = "comparisons", values, self.regions, table
-        if len(groups) > 2:
+        self.plots["comparisons"] = (
+            "comparisons",
+            values,
+            self.regions,
+            table,
+            self.animals.quantity.label,
+        )
+        if len(groups) > 2 and "effects" not in self.tables:
             self._tested(
                 "anova", [{"region": self.regions} | compare_all([*groups.values()], test)]
             )
 
+    def _linear_model(self, animals: Animals, interacting: int) -> tuple[Design, Group]:
+        named = list(zip(self.factors, animals.factors, strict=False))
+        design = Design.of(dict(named[:interacting]), dict(named[interacting:]) | animals.others)
+        return design, Group(animals.values, animals.sizes, animals.quantity.is_share)
+
+    def _adjust(self, part: Json, pair: tuple[str, str]) -> None:
+        """A comparison that allows for the pairs, the covariates and the other factors."""
+        rows = np.concatenate([np.flatnonzero(self.animals.factors[0] == name) for name in pair])
+        design, group = self._linear_model(self.animals.where(rows), 1)
+        design.check()
+        found = design.test(self.factors[0], group, self.settings.test == "counts")
+        effect, f = found.pop("effect"), found.pop("f")
+        part |= found | {"difference": effect, "t": np.sign(effect) * np.sqrt(f)}
+
+    def _effects(self) -> None:
+        design, group = self._linear_model(self.animals, len(self.factors))
+        each = {t: design.test(t, group, self.settings.test == "counts") for t in design.tested}
+        self._tested(
+            "effects", [{"term": t, "region": self.regions} | own for t, own in each.items()]
+        )
+
     def _correlate_behaviour(self) -> None:
         parts: list[Json] = []
         for score in self.animals.scores:
-            pooled = {"all groups": self.animals} if len(self.groups) > 1 else {}
+            is_each_once = (
+                len(set(self.animals.names)) == len(self.animals.names) or not self.animals.others
+            )
+            pooled = {"all groups": self.animals} if len(self.groups) > 1 and is_each_once else {}
             for name, own in (self.groups | pooled).items():
                 if (n := np.isfinite(own.scores[score]).sum()) < MIN_CORRELATED:
                     self.notes.append(f"{name} has {n} values of {score}, too few to correlate")
@@ -156,10 +184,14 @@ class Analyses:
         if parts:
             table = self._tested("behaviour", parts)
             self.plots["behaviour"] = "behaviour", table, self.regions
+            self.plots["behaviour_scatter"] = "scatter", table, self.animals
 
     def _project(self) -> None:
         groups = self._large(MIN_BOOTSTRAPPED, "partial least squares")
         if len(groups) < 2:
+            return
+        if self.animals.others:
+            self.notes.append("Partial least squares is left out: it takes no pairs or covariates")
             return
         values = np.concatenate([own.values for own in groups.values()])
         names = np.concatenate([own.names for own in groups.values()])
@@ -189,6 +221,9 @@ class Analyses:
 
     def _connect(self) -> None:
         settings, rows, nodes = self.settings, [], []
+        divisions = np.array(
+            [self.animals.quantity.divisions.get(r, "") for r in self.animals.regions]
+        )
         groups = self._large(MIN_CORRELATED, "correlations and networks")
         for name, file in file_names(list(groups)).items():
             _, r, p = correlation_matrix(groups[name].values, settings.correlation)
@@ -210,8 +245,8 @@ class Analyses:
             corner = "" if "region" in matrix else "region"
             self.tables[f"correlation_{file}"] = Findings({corner: self.regions} | matrix)
             self.graphs[f"network_{file}"] = partial(_graphml, network, p, self.regions, measures)
-            self.plots[f"correlation_{file}"] = "matrix", r, self.regions, name
-            self.plots[f"network_{file}"] = "network", network, self.regions, name
+            self.plots[f"correlation_{file}"] = "matrix", r, self.regions, name, divisions
+            self.plots[f"network_{file}"] = "network", network, self.regions, name, divisions
         if rows:
             self.tables |= {"networks": Findings.of(rows), "nodes": Findings.stacked(nodes)}
             self.plots["networks"] = "networks", self.tables["networks"]

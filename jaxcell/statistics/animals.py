@@ -1,7 +1,8 @@
 """A cohort's tables: animals in rows or in columns, or a sheet that points at counts."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,16 +10,16 @@ import numpy as np
 
 from jaxcell._core import InputError, listed, log
 from jaxcell.atlas.ontology import region_words
-from jaxcell.io.folders import as_on_disk
 from jaxcell.io.groups import check_spellings
 from jaxcell.io.sheets import IDENTIFIER, Sheet, is_counts
 from jaxcell.io.tables import TableSource, find_column, is_number
 from jaxcell.statistics.count_model import guessed_sizes
-from jaxcell.statistics.counted import Choice, gather
+from jaxcell.statistics.counted import Choice, Quantity, gather
 from jaxcell.statistics.table_parts import STATISTIC, animal_rows, group_names, region_columns
 
 MAX_REGIONS = 5000
 MAX_GROUPS = 30
+NUMBERED = re.compile("batch|cohort|litter|cage|run|stain|session|slide|experiment|replicate", re.I)
 POINTER_COLUMNS = ("counts", "count", "result", "results", "file", "path", "csv")
 
 
@@ -27,7 +28,7 @@ class Animals:
     """`values` has a row for each animal and a column for each region, with NaN where missing.
 
     `values * sizes` are numbers of cells, where that is known. `factors` are the columns of text
-    that were asked for, and `scores` the behavioural ones.
+    that were asked for, `scores` the behavioural ones, and `others` those to allow for.
     """
 
     names: np.ndarray
@@ -36,7 +37,8 @@ class Animals:
     sizes: np.ndarray
     factors: list[np.ndarray]
     scores: dict[str, np.ndarray]
-    is_share: bool
+    others: dict[str, np.ndarray]
+    quantity: Quantity
     files: list[TableSource]
     notes: list[str]
 
@@ -47,6 +49,7 @@ class Animals:
             values=self.values[kept],
             sizes=self.sizes[kept],
             factors=[factor[kept] for factor in self.factors],
+            others={name: values[kept] for name, values in self.others.items()},
             scores={name: score[kept] for name, score in self.scores.items()},
         )
 
@@ -57,9 +60,13 @@ def read_animals(
     factors: Sequence[str],
     behaviour: Sequence[str],
     ignore: Sequence[str],
+    others: Mapping[str, bool],
     choice: Choice,
 ) -> Animals:
-    """The `factors`, the group first, are columns of the table or of its sheet of `samples`."""
+    """The `factors`, the group first, are columns of the table or of its sheet of `samples`.
+
+    So are the `others`, each of which may or may not be taken as a number.
+    """
     cure = "" if samples else " If groups are in another file, give it with `samples`."
     sheet = Sheet.with_column(samples or path, factors[0], cure, totals=True)
     taken = [sheet.column(name) for name in factors]
@@ -80,6 +87,7 @@ def read_animals(
         return sheet if sheet.has(name) or not data.has(name) else data
 
     scores = {name: holder(name).numbers([holder(name).column(name)])[:, 0] for name in behaviour}
+    allowed = {name: _covariate(holder(name), name, may) for name, may in others.items()}
     files = [path, *([samples] if samples else [])]
     words = [group_names(sheet, column) for column in taken]
     if pointers is not None:
@@ -93,7 +101,8 @@ def read_animals(
         firsts = np.unique(animals, return_index=True)[1]
         scores = {n: _one_each(score, animals, names, n) for n, score in scores.items()}
         names, words = [names[row] for row in firsts], [own[firsts] for own in words]
-        regions, values, sizes, is_share, notes = gather(counts, animals[rows], choice)
+        allowed = {name: values[firsts] for name, values in allowed.items()}
+        regions, values, sizes, quantity, notes = gather(counts, animals[rows], choice)
         if len(counts) > len(names):
             log.info("Pooled %d sections of %d animals", len(counts), len(names))
         files += counts
@@ -103,7 +112,9 @@ def read_animals(
     elif choice.value is not None or choice.depth is not None:
         raise InputError(f"`value` and `depth` choose from count results. {path} points at none.")
     else:
-        asked = [n for n in (*factors, *behaviour, *ignore) if data.has(n) or not sheet.has(n)]
+        asked = [
+            n for n in (*factors, *behaviour, *ignore, *others) if data.has(n) or not sheet.has(n)
+        ]
         unwanted = {*map(data.column, asked)}
         unwanted |= {named} if data is sheet and named is not None else set()
         if choice.only is None:
@@ -111,12 +122,27 @@ def read_animals(
         else:
             kept = list(dict.fromkeys(map(data.column, region_words(choice.only, data.header))))
         regions, values = [data.header[i] for i in kept], data.numbers(kept)
-        sizes, is_share, notes = guessed_sizes(values), False, []
+        sizes, quantity, notes = guessed_sizes(values), Quantity(), []
     if not 0 < len(regions) <= MAX_REGIONS:
         raise InputError(f"{path} has {len(regions)} regions of numbers, not 1 to {MAX_REGIONS}.")
     _refuse_repeats(regions, f"{path} has the region")
     measured = regions, values, sizes
-    return Animals(np.array(names, object), *measured, words, scores, is_share, files, notes)
+    return Animals(
+        np.array(names, object), *measured, words, scores, allowed, quantity, files, notes
+    )
+
+
+def _covariate(sheet: Sheet, name: str, may_be_number: bool) -> np.ndarray:
+    """Numbers, or else words. Batches that are numbered are no scale."""
+    column = sheet.column(name)
+    if may_be_number and sheet.is_numeric(column) and not NUMBERED.match(name):
+        values = sheet.numbers([column])[:, 0]
+        gaps = np.isnan(values)
+    else:
+        gaps = (values := group_names(sheet, column)) == ""
+    for line in sheet.lines[gaps, column][:1]:
+        raise InputError(f"{sheet.path}, line {line}: {name} is missing. Fill it in.")
+    return values
 
 
 def _one_each(score: np.ndarray, animals: np.ndarray, names: list[str], name: str) -> np.ndarray:
@@ -129,7 +155,7 @@ def _one_each(score: np.ndarray, animals: np.ndarray, names: list[str], name: st
 
 def _named_by(sheet: Sheet, cell: str) -> list[Path]:
     """A file, the tables of a folder, or those that a pattern such as counts/m1_*.csv fits."""
-    path = as_on_disk(sheet.path.parent / cell.replace("\\", "/"))
+    path = sheet.file(cell)
     if path.is_file() or not cell:
         return [path] if cell else []
     folder, pattern = (path, "*") if path.is_dir() else (path.parent, path.name)
@@ -209,7 +235,7 @@ def _joined(path: TableSource, samples: Sheet, names: list[str]) -> Sheet:
 
 
 def checked_animals(
-    animals: Animals, factors: list[str], path: TableSource
+    animals: Animals, factors: list[str], path: TableSource, is_paired: bool
 ) -> tuple[Animals, list[str]]:
     """The animals that have a group, after saying what will be analysed."""
     notes = list(animals.notes)
@@ -231,9 +257,9 @@ def checked_animals(
                 "Average them, or tell them apart with `within`."
             )
     homes = set(zip(animals.names, animals.factors[0], strict=True))
-    if len(homes) > len(set(animals.names)):
+    if len(homes) > len(set(animals.names)) and not is_paired:
         notes.append(
-            "Some names stand in several groups. The tests take them for different animals"
+            "Some names stand in several groups. Without `pair` they are different animals"
         )
     sizes = ", ".join(f"{name} ({n})" for name, n in Counter(animals.factors[0]).items())
     log.info("%d animals: %s", len(animals.names), sizes)

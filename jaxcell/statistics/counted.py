@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from jaxcell.io.outputs import digest
 from jaxcell.io.results import read_result
 from jaxcell.io.sheets import Sheet, read_counts
 from jaxcell.io.tables import any_column
-from jaxcell.statistics.levels import at_depth, summary_regions
+from jaxcell.statistics.levels import at_depth, divisions_of, summary_regions
 
 SHARE = re.compile(r"share_.+_of_(.+)", re.I)
 DENSITIES = ("density_per_mm3", "density_per_mm2")
@@ -40,11 +40,26 @@ class Choice:
             raise InputError("Give `only`, or a `depth` from 0, and not both.")
 
 
+class Quantity(NamedTuple):
+    """What the values are, in words for an axis, and each region's division of the atlas."""
+
+    label: str = "Value, in the table's unit"
+    is_share: bool = False
+    divisions: Mapping[str, str] = {}
+
+
+def _label(value: str) -> str:
+    words = value.removesuffix(DESCENDANTS).replace("_", " ")
+    words = re.sub(r"density per mm(\d) ?(.*)", r"\2 cells per mm\1", words).strip()
+    words = words.replace("mm2", "mm²").replace("mm3", "mm³")
+    return words[:1].upper() + words[1:] if words.startswith(("cells", "share")) else words
+
+
 class Gathered(NamedTuple):
     regions: list[str]
     values: np.ndarray
     sizes: np.ndarray
-    is_share: bool
+    quantity: Quantity
     notes: list[str]
 
 
@@ -79,7 +94,9 @@ def gather(paths: Sequence[Path], animals: np.ndarray, choice: Choice) -> Gather
     names = [
         tree.acronyms[n] + (f" ({n})" if repeated[tree.acronyms[n]] > 1 else "") for n in chosen
     ]
-    return Gathered(names, values[:, kept], sizes[:, kept], bool(SHARE.match(value)), notes)
+    divisions = dict(zip(names, divisions_of(tree, chosen), strict=True))
+    quantity = Quantity(_label(value), bool(SHARE.match(value)), divisions)
+    return Gathered(names, values[:, kept], sizes[:, kept], quantity, notes)
 
 
 def _pooled(numbers: np.ndarray, animals: np.ndarray, value: str) -> np.ndarray:
@@ -154,15 +171,24 @@ def _checked(
             notes.append(f"The registration behind {path.name} is in doubt: {record['warning']}")
         if record:
             detection |= {"`only` list": sorted(record["only"])}
-        settings[path] = {name: v for name, v in detection.items() if name != "edited"}
+        settings[path] = detection
     if edited:
         notes.append(f"The cells or the counts were edited for {listed(edited, 20)}")
 
+    return [note.rstrip(".") for note in notes] + check_alike(settings, mixed)
+
+
+def check_alike(settings: Mapping[Path, Json], mixed: bool) -> list[str]:
+    """Of how the cells behind each table were found. Gives notes, where they may be `mixed`."""
     first: dict[str, tuple[Path, object]] = {}
-    differing: dict[str, str] = {}
+    notes: dict[str, str] = {}
     for path, own in settings.items():
         for name, used in own.items():
-            if used is None or (other := first.setdefault(name, (path, used)))[1] == used:
+            if (
+                used is None
+                or name == "edited"
+                or (other := first.setdefault(name, (path, used)))[1] == used
+            ):
                 continue
             if name == "`only` list":
                 raise InputError(f"{path} and {other[0]} were counted with different `only` lists.")
@@ -172,12 +198,11 @@ def _checked(
                     f"{differs}, which would show as a difference between animals. Detect them "
                     "alike, or give `mixed` if this is meant."
                 )
-            differing.setdefault(name, differs)
-    notes += differing.values()
+            notes.setdefault(name, differs)
     unknown = [path.name for path, own in settings.items() if "filter" not in own]
-    if 0 < len(unknown) < len(paths):
-        notes.append(f"No record says how the cells were found for {listed(unknown, 20)}")
-    return [note.rstrip(".") for note in notes]
+    if 0 < len(unknown) < len(settings):
+        notes[""] = f"No record says how the cells were found for {listed(unknown, 20)}"
+    return list(notes.values())
 
 
 def _detection(record: Json) -> Json:

@@ -1,8 +1,8 @@
 """Which regions of an atlas's tree a cohort compares. Each is whole, with all that lies in it."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from jaxcell.atlas.ontology import Ontology
 
@@ -12,6 +12,7 @@ NO_CELL_GROUPS = re.compile(r"fib(er|re) tracts|white matter|ventric(les|ular sy
 COVERED = 0.6
 # Parts that are named after their region stand alone only if it has this share of the brain.
 LARGE = 0.005
+MAX_DIVISIONS = 16
 
 
 def at_depth(tree: Ontology, depth: int) -> list[int]:
@@ -48,3 +49,22 @@ def summary_regions(tree: Ontology, sizes: Mapping[int, float]) -> list[int]:
             yield from under(region) if is_divided(region) else [region]
 
     return list(under(None))
+
+
+def divisions_of(tree: Ontology, regions: Sequence[int]) -> list[str]:
+    """For each region, one of a dozen large parts of the brain that hold them all."""
+    lines, depths = [tree.lineage(region)[::-1] for region in regions], [0] * len(regions)
+    while regions:
+        parts = [line[depth] for line, depth in zip(lines, depths, strict=True)]
+        largest = Counter(parts).most_common(1)[0][0]
+        deeper = [
+            min(d + (part == largest), len(line) - 1)
+            for line, d, part in zip(lines, depths, parts, strict=True)
+        ]
+        if (
+            deeper == depths
+            or len({line[d] for line, d in zip(lines, deeper, strict=True)}) > MAX_DIVISIONS
+        ):
+            return [tree.acronyms[part] for part in parts]
+        depths = deeper
+    return []

@@ -25,9 +25,9 @@ from jaxcell.io.labels import open_labels
 from jaxcell.io.located import marks_of, points_name
 from jaxcell.io.points import as_rank
 from jaxcell.io.points.marks import Context
+from jaxcell.io.suggested import notes_on
 from jaxcell.models import Card, Frame
 from jaxcell.training.labelled import LabelledImage, interiors, labelled_parts
-from jaxcell.training.suggested import notes_on
 
 CACHE_BYTES = 256 << 20
 # In diameters. People mark a double positive by clicking it once for each marker.

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcell._core import Box, Cells, Channels, ImageLike, Shape, log
+from jaxcell._core import Box, Cells, ImageLike, Shape, log
 from jaxcell._core.cells import NEAR_MISS
 from jaxcell.detection.search import search_volume
 from jaxcell.io import Reading, Volume, is_path
 from jaxcell.io.annotated import write_labelled
 from jaxcell.io.boxes import read_regions
 from jaxcell.io.folders import regions_beside, stem
+from jaxcell.io.suggested import crop_name, note_suggested, with_lower_channels
 from jaxcell.models import CellSettings, Detector, Model
-from jaxcell.training.suggested import note_suggested
 
 # By rank, a crop's side in diameters: some dozens of cells in dense tissue.
 CROP_CELLS = {2: 12, 3: 5}
@@ -92,16 +92,11 @@ def cut_crops(
     if is_path(image) and (marked := regions_beside(Path(image))):
         done += read_regions(marked, volume.ndim, volume.shape).boxes
     threshold = Detector.of(volume, model, cells).config.threshold
-    stored, channels = volume, volume.channels
-    if channels.signal and channels.count > 1 and not isinstance(image, Volume):
-        # With those between them, so that each channel keeps its number.
-        every = Channels(tuple(range(max(channels.indices) + 1)))
-        stored = replace(how, channels=every).open(image)
+    stored, channels = with_lower_channels(image, how, volume), volume.channels
     doubtful = search_volume(volume, model, replace(cells, threshold=NEAR_MISS * threshold))
     found, crops = doubtful[doubtful.score > threshold], []
     for box in choose_crops(doubtful, volume.shape, threshold, count, done):
-        axes = zip("zyx"[-volume.ndim :], box.slices, strict=True)
-        crops.append(folder / f"{name}_{'_'.join(f'{a}{s.start}-{s.stop}' for a, s in axes)}.tif")
+        crops.append(folder / f"{crop_name(name, box)}.tif")
         own = found[box.contains(found.positions)]
         own = replace(own, positions=own.positions - box.start)
         write_labelled(

@@ -1,10 +1,12 @@
 """What `suggest` wrote into a folder, so that points which nobody has checked can be told."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
-from jaxcell._core import Channels, Json
+from jaxcell._core import Box, Channels, ImageLike, Json
 from jaxcell.io import Output, digest, read_versioned, write_json
+from jaxcell.io.images import Reading, Volume
 
 FORMAT, VERSION, NAME = "jaxcell-suggested", 1, "suggested.json"
 
@@ -30,3 +32,17 @@ def notes_on(tables: Iterable[Path]) -> tuple[list[Path], set[Channels]]:
     return [table for table, note in own.items() if note["sha256"] == digest(table)], {
         Channels.of(note["channel"], note["background_channel"]) for note in own.values()
     }
+
+
+def crop_name(image: str, box: Box) -> str:
+    """It says where the crop came from."""
+    axes = zip("zyx"[-len(box.start) :], box.slices, strict=True)
+    return "_".join([image, *(f"{axis}{span.start}-{span.stop}" for axis, span in axes)])
+
+
+def with_lower_channels(image: ImageLike, how: Reading, volume: Volume) -> Volume:
+    """Also those between the searched ones, so that in a crop each keeps its number."""
+    channels = volume.channels
+    if not channels.signal or channels.count == 1 or isinstance(image, Volume):
+        return volume
+    return replace(how, channels=Channels(tuple(range(max(channels.indices) + 1)))).open(image)
