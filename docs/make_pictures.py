@@ -66,16 +66,13 @@ def cortex() -> None:
 
 def brains() -> None:
     jaxcell.demo_brains("study")
-    for name in jaxcell.detect("study/brains", "study/cells", channel=1, diameter=25):
-        atlas = {"atlas": "study/atlas", "orientation": "sal", "channel": 0}
-        jaxcell.register(f"study/brains/{name}.tif", name, **atlas)
-        jaxcell.count(f"study/cells/{name}.csv", f"study/counts/{name}.csv", registration=name)
-    whole = Image.open("m1/overlay.png")
+    screenshot(str(jaxcell.study("study/study.toml", "results")), "study.jpg")
+    whole = Image.open("results/registered/m1/overlay.png")
     whole.crop((0, 0, whole.width // 2, int(0.62 * whole.height))).save("overlay.png")
     keep("overlay.png", "overlay.jpg")
-    jaxcell.cohort("study/samples.csv", "results", group="group", behaviour="freezing")
-    keep("results/comparisons.png", "comparisons.png")
-    keep("results/pls.png", "pls.png")
+    keep("results/statistics/comparisons.png", "comparisons.png")
+    keep("results/statistics/pls.png", "pls.png")
+    keep("results/maps/difference_trained_vs_control.png", "heatmap.jpg")
 
 
 def write_double_label_study() -> None:

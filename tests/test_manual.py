@@ -41,6 +41,13 @@ def cells():
     tifffile.imwrite("labels.tif", np.uint8(np.indices(SHAPE)[0] // 20 + 1))
 
 
+def section():
+    image, centres = make_phantom((500, 500), (1, 1), 10, 600)
+    jaxcell.write_labelled("a.tif", image, (1, 1), centres)
+    jaxcell.detect("a.tif", "cells.csv", model="none", diameter=10)
+    tifffile.imwrite("labels.tif", np.ones((500, 500), "u1"))
+
+
 def data():
     for i in range(5):
         jaxcell.write_labelled(f"data/{i}.tif", BRAIN, SIZE, TRUTH)
@@ -79,6 +86,7 @@ NEEDS = {
     "docs/api.md": [stacks, data],
     "docs/atlas.md": [atlas],
     "docs/cohorts.md": [densities],
+    "docs/error-bars.md": [section],
     "docs/guide.md": [stacks],
     "docs/labels.md": [stacks],
     "docs/points.md": [stacks, cells],

@@ -25,6 +25,8 @@ AFFINE = {
 SYN = {"reg_iterations": (60, 40, 10), "grad_step": 0.2, "flow_sigma": 3, "total_sigma": 0.5}
 # What a sample lacks is at least this share of the brain's radius thick.
 THICK = 0.08
+# However deep or clear, tissue is this share of its usual brightness above the medium.
+FAINTEST = 0.05
 
 
 class Brain(NamedTuple):
@@ -79,11 +81,16 @@ def correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 def missing(sample: Brain, tissue: np.ndarray) -> np.ndarray:
     """Where the sample was cut off: medium, where the template, on its grid, has much `tissue`."""
-    lacking, reach = tissue & ~sample.tissue, THICK * sample.radius
+    smooth = ndimage.uniform_filter(sample.values, 3)
+    level = np.percentile(smooth[~sample.tissue], 25) if not sample.tissue.all() else 0
+    medium = smooth < level + FAINTEST * np.median(smooth[sample.tissue])
+    lacking, reach = tissue & medium & ~sample.tissue, THICK * sample.radius
     deep = ndimage.distance_transform_edt(lacking, sample.step) > reach
     if not deep.any():
         return deep
-    return (ndimage.distance_transform_edt(~deep, sample.step) < 3 * reach) & ~sample.tissue
+    return (
+        (ndimage.distance_transform_edt(~deep, sample.step) < 3 * reach) & medium & ~sample.tissue
+    )
 
 
 def align(

@@ -207,8 +207,12 @@ def _compare(folder: Path, identity: Json) -> None:
             raise another_run(folder, f"{name}: {was}, not {is_now}")
 
 
+class AnotherRunError(InputError):
+    """An output's unfinished run is of other inputs or settings."""
+
+
 def another_run(folder: Path, difference: str) -> InputError:
-    return InputError(
+    return AnotherRunError(
         f"{folder} holds an unfinished run with another {difference}. "
         "Repeat that run's command, move the folder away, or choose another `output`."
     )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -57,8 +58,15 @@ class Step:
             write_json(self.note, {"format": FORMAT, "version": VERSION, "state": state})
 
 
-def _call(command: str, *arguments: object, **options: object) -> None:
-    getattr(jaxcell, command)(*arguments, **options)
+def _call(command: str, source: object, output: Path, **options: object) -> None:
+    """What a stopped run found with earlier inputs or settings is of no more use."""
+    from jaxcell.blockwise.record import AnotherRunError, record_folder
+
+    try:
+        getattr(jaxcell, command)(source, output, **options)
+    except AnotherRunError:
+        shutil.rmtree(record_folder(output / "unfinished" if output.is_dir() else output))
+        getattr(jaxcell, command)(source, output, **options)
 
 
 def _step(
