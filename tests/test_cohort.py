@@ -3,6 +3,7 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -226,3 +227,11 @@ def test_the_fear_memory_data_give_one_result_in_both_layouts(real_data):
     tidy = texts(jaxcell.cohort(folder / "tidy.csv", **options))
     assert texts(jaxcell.cohort(folder / "cFosData_bas.csv", samples=sheet, **options)) == tidy
     assert len(tidy["summary"]) == 4 * 18
+
+
+def test_a_large_table_is_written_as_a_small_one_is(monkeypatch):
+    analyse(output="small", figures="svg")
+    monkeypatch.setattr("jaxcell.io.results.LARGE", 0)
+    analyse(output="large", figures="svg")
+    for path in Path("small").glob("*.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(path), pd.read_csv(f"large/{path.name}"))

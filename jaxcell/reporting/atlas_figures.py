@@ -10,13 +10,15 @@ from jaxcell._core import Findings
 from jaxcell.atlas.counts import LEFT, ids_and_sides
 from jaxcell.atlas.orientation import STANDARD, axis_order, reoriented_points
 from jaxcell.atlas.warps import Annotation, Warp
-from jaxcell.reporting.fields import BORDER_COLOURS
+from jaxcell.reporting.fields import BORDER_COLOURS, borders_of
 from jaxcell.reporting.style import for_paper
 
 # Name, the axis that is cut, those that run down and across, and the sides left and right.
 VIEWS = (("Coronal", 0, 1, 2, "RL"), ("Horizontal", 1, 2, 0, "AP"), ("Sagittal", 2, 1, 0, "AP"))
 CUTS = (0.25, 0.42, 0.6, 0.78)
 PIXELS_ALONG_LONGEST = 700
+# With more, borders are drawn thin.
+MANY_REGIONS = 50
 MAX_SLABS_NAMED, MAX_SLABS_DRAWN = 8, 200
 
 
@@ -28,6 +30,7 @@ def borders_picture(sample: np.ndarray, warp: Warp, atlas: Annotation, orientati
     places = (np.argwhere(labelled | ~labelled.any()) + 0.5) * warp.step
     places = reoriented_points(places, warp.extent, orientation, STANDARD)
     low, high = np.percentile(sample, 1), np.percentile(sample[labelled | ~labelled.any()], 99)
+    is_detailed = len(np.unique(atlas.ids[::4, ::4, ::4])) > MANY_REGIONS
     ratios = [extent[down] / extent[across] for _, _, down, across, _ in VIEWS]
     figure = Figure((14, 1 + 3.5 * sum(ratios)), dpi=200)
     figure.suptitle("The atlas's borders over the sample: orange on its right, blue on its left")
@@ -43,7 +46,7 @@ def borders_picture(sample: np.ndarray, warp: Warp, atlas: Annotation, orientati
             grey = ndimage.map_coordinates(sample, index, order=1, mode="nearest")
             picture = np.clip((grey - low) / (high - low or 1), 0, 1)[..., None].repeat(3, -1)
             ids, side = ids_and_sides(atlas.keys_at(warp(points)))
-            border = ids.clip(0) != ndimage.minimum_filter(ids.clip(0), 2)
+            border = borders_of(ids.clip(0), 1 if is_detailed else 2)
             colours = BORDER_COLOURS[(side[border] == LEFT).astype(int)]
             picture[border] = 0.25 * picture[border] + 0.75 * colours
             axes.imshow(picture, interpolation="antialiased")

@@ -174,9 +174,9 @@ def matrix_picture(r: np.ndarray, regions: np.ndarray, group: str, divisions: np
     axes.tick_params(length=0)
     axes.set(title=group, xlabel=None if named else f"{len(r)} regions")
     if spans and not named:
-        middles = [(span.start + span.stop - 1) / 2 for span in spans.values()]
-        axes.set_xticks(middles, list(spans), rotation=90, size=6)
-        axes.set_yticks(middles, list(spans), size=6)
+        middles = {n: (s.start + s.stop - 1) / 2 for n, s in spans.items() if len(s) > len(r) / 100}
+        axes.set_xticks(list(middles.values()), list(middles), rotation=90)
+        axes.set_yticks(list(middles.values()), list(middles))
     for colour, span in zip(DIVISION_COLOURS, spans.values(), strict=False):
         corner, width = (span.start - 0.5,) * 2, len(span)
         axes.add_patch(Rectangle(corner, width, width, fill=False, color=colour, linewidth=1.5))

@@ -7,6 +7,7 @@ from itertools import cycle, zip_longest
 
 import imagecodecs
 import numpy as np
+from scipy import ndimage
 
 from jaxcell._core import Box, Channels, Json, Shape, round_up
 from jaxcell._core.classes import Classes
@@ -25,6 +26,10 @@ TINTS, BACKGROUND_TINT = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 1], [1, 1, 0.0]]
 BORDER_COLOURS = np.array([[1.0, 0.55, 0.0], [0.1, 0.8, 1.0]])
 CLASS_COLOURS = ("#ffe14d", "#29d3ff", "#ff4d4d", "#7dff6b", "#c792ff", "#ffffff", "#ff9f40")
 QUALITIES, MAX_PLANES_BYTES = (85, 70, 50, 30, 15), 7_000_000
+
+
+def borders_of(ids: np.ndarray, width: int = 1) -> np.ndarray:
+    return ndimage.maximum_filter(ids, width + 1) != ndimage.minimum_filter(ids, width + 1)
 
 
 def class_colours(classes: Classes) -> dict[str, str]:

@@ -12,13 +12,15 @@ from jaxcell.statistics.clusters import FORMING_P
 
 PAPERS = {
     "Avants et al., 2008": "Avants, Epstein, Grossman and Gee (2008). Symmetric diffeomorphic "
-    "image registration with cross-correlation. Medical Image Analysis 12, 26–41.",
+    "image registration with cross-correlation: evaluating automated labeling of elderly and "
+    "neurodegenerative brain. Medical Image Analysis 12, 26–41.",
     "Benjamini and Hochberg, 1995": "Benjamini and Hochberg (1995). Controlling the false "
-    "discovery rate. Journal of the Royal Statistical Society B 57, 289–300.",
+    "discovery rate: a practical and powerful approach to multiple testing. "
+    "Journal of the Royal Statistical Society B 57, 289–300.",
     "Nichols and Holmes, 2002": "Nichols and Holmes (2002). Nonparametric permutation tests for "
-    "functional neuroimaging. Human Brain Mapping 15, 1–25.",
-    "Wang et al., 2020": "Wang et al. (2020). The Allen Mouse Brain Common Coordinate Framework. "
-    "Cell 181, 936–953.",
+    "functional neuroimaging: a primer with examples. Human Brain Mapping 15, 1–25.",
+    "Wang et al., 2020": "Wang et al. (2020). The Allen Mouse Brain Common Coordinate Framework: "
+    "a 3D reference atlas. Cell 181, 936–953.",
 }
 TESTS = {
     "counts": "t tests on cube roots (for shares, on arcsines of roots), with p no lower than that "

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import ndimage
 
+from jaxcell.reporting.fields import borders_of
 from jaxcell.reporting.style import for_paper
 from jaxcell.statistics.heatmaps import effects_by_region
 
@@ -56,7 +57,7 @@ def plate_picture(
             values[z], colours, extent=frame, vmin=limits[0], vmax=limits[1], alpha=0.85
         )
         fine = backdrop.regions[z].repeat(FINER, 0).repeat(FINER, 1)
-        borders = np.where(fine != ndimage.minimum_filter(fine, 2), 0.0, np.nan)
+        borders = np.where(borders_of(fine), 0.0, np.nan)
         axes.imshow(
             borders, "gray" if limits[0] < 0 else "gray_r", extent=frame, vmin=0, vmax=1, alpha=0.35
         )

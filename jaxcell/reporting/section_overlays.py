@@ -5,7 +5,6 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
-from scipy import ndimage
 
 from jaxcell._core import Json, Shape, round_up
 from jaxcell.atlas.counts import LEFT, ids_and_sides
@@ -17,7 +16,7 @@ from jaxcell.blockwise.shrinking import shrunk
 from jaxcell.io import Reading
 from jaxcell.io.formats import open_source
 from jaxcell.io.views import coarsest
-from jaxcell.reporting.fields import BORDER_COLOURS, class_colours
+from jaxcell.reporting.fields import BORDER_COLOURS, borders_of, class_colours
 
 PIXELS = 1200
 CELL_COLOUR = "#ff3d9a"
@@ -30,7 +29,7 @@ def section_overlay(slab: Slab, regions: Parcellation) -> bytes:
     rows, columns = ((np.arange(n) * old // n) for n, old in zip(shape, keys.shape, strict=True))
     ids, sides = ids_and_sides(keys[np.ix_(rows, columns)])
     picture = _tissue(slab, regions, shape)[..., None].repeat(3, axis=-1)
-    border = ids.clip(0) != ndimage.minimum_filter(ids.clip(0), 2)
+    border = borders_of(ids.clip(0))
     picture[border] = (
         0.25 * picture[border] + 0.75 * BORDER_COLOURS[(sides[border] == LEFT).astype(int)]
     )

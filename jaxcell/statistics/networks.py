@@ -44,7 +44,7 @@ class Network:
         """
         n, links = len(self.edges), self.edges.astype(float)
         paths, distance = np.eye(n), np.zeros((n, n), np.int32)
-        for level, front in enumerate(_fronts(links, paths.copy()), 1):
+        for level, front in enumerate(_fronts(links), 1):
             paths += front
             distance[front > 0] = level
         load = np.zeros((n, n))
@@ -90,12 +90,15 @@ def shuffled_networks(
         yield graph | graph.T
 
 
-def _fronts(links: np.ndarray, front: np.ndarray) -> Iterator[np.ndarray]:
-    """For each distance, the numbers of shortest paths from each source to the nodes that far."""
-    unseen = front == 0
-    while unseen.any() and (front := (front @ links) * unseen).any():
-        unseen &= front == 0
+def _fronts(links: np.ndarray, sources: int | None = None) -> Iterator[np.ndarray]:
+    """For each distance, the numbers of shortest paths from the first nodes to those that far."""
+    front = links[:sources]
+    unseen = ~np.eye(*front.shape, dtype=bool)
+    while front.any():
         yield front
+        if not (unseen := unseen & (front == 0)).any():
+            return
+        front = (front @ links) * unseen
 
 
 def _largest_part(edges: np.ndarray) -> np.ndarray:
@@ -110,6 +113,6 @@ def _clustering_and_path(edges: np.ndarray, nodes: int) -> np.ndarray:
     own = links[:nodes]
     pairs = own.sum(axis=1) * (own.sum(axis=1) - 1.0)
     clustering = ((own @ links) * own).sum(axis=1, dtype=float) / np.maximum(pairs, 1)
-    fronts = enumerate(_fronts(links, np.eye(*own.shape, dtype=np.float32)), 1)
+    fronts = enumerate(_fronts(links, nodes), 1)
     total = sum(level * np.count_nonzero(front) for level, front in fronts)
     return np.array([clustering.mean(), total / (len(own) * (len(links) - 1))])
