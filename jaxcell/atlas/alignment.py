@@ -24,7 +24,7 @@ AFFINE = {
 }
 SYN = {"reg_iterations": (60, 40, 10), "grad_step": 0.2, "flow_sigma": 3, "total_sigma": 0.5}
 # What a sample lacks is at least this share of the brain's radius thick.
-THICK = 0.08
+THICK = 0.05
 # However deep or clear, tissue is this share of its usual brightness above the medium.
 FAINTEST = 0.05
 
@@ -80,7 +80,7 @@ def correlation(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def missing(sample: Brain, tissue: np.ndarray) -> np.ndarray:
-    """Where the sample was cut off: medium, where the template, on its grid, has much `tissue`."""
+    """What was cut or torn off: medium, where the template, on its grid, has much `tissue`."""
     smooth = ndimage.uniform_filter(sample.values, 3)
     level = np.percentile(smooth[~sample.tissue], 25) if not sample.tissue.all() else 0
     medium = smooth < level + FAINTEST * np.median(smooth[sample.tissue])

@@ -69,10 +69,9 @@ def _fit(sample: Brain, template: Brain, code: str, side: str | None, seed: int,
             )
         upright = start.applied(upright, template)
     to_atlas, to_sample = align(upright, template, code, seed, not start.is_whole)
-    places, cut_off = np.moveaxis(to_atlas.field, 0, -1), np.zeros(sample.values.shape, bool)
-    if not start.is_whole:
-        tissue = sampled(template.tissue.astype(np.float32), template.extent, places) > 0.5
-        cut_off = missing(sample._replace(radius=upright.radius), tissue)
+    places = np.moveaxis(to_atlas.field, 0, -1)
+    tissue = sampled(template.tissue.astype(np.float32), template.extent, places) > 0.5
+    cut_off = missing(sample._replace(radius=upright.radius), tissue)
     match = correlation(sample.values[~cut_off], template.at(places)[~cut_off])
     return Fit(to_atlas, to_sample, match, min(start.covered, 1), cut_off)
 
