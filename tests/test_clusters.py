@@ -2,33 +2,47 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import ndimage, stats
+from scipy import ndimage
 
-from jaxcell.statistics.clusters import FORMING_P, find_clusters
+from jaxcell.statistics.clusters import VARIANCE_SMOOTHING, find_clusters, forming_threshold
 
 
-def masses(maps, is_second):
-    t, p = stats.ttest_ind(maps[is_second], maps[~is_second], nan_policy="propagate")
-    each = [ndimage.label((p < FORMING_P) & (sign * t > 0)) for sign in (1, -1)]
-    return t, [m for labels, n in each for m in ndimage.sum_labels(t, labels, np.arange(1, n + 1))]
+def pseudo_t(maps, is_second, tested=True):
+    tested = np.broadcast_to(tested, maps.shape[1:])
+    variance = np.where(tested, np.nanvar(maps, axis=0, ddof=1), 0)
+    total, weight = (
+        ndimage.gaussian_filter(each, VARIANCE_SMOOTHING, mode="constant")
+        for each in (variance, 1.0 * tested)
+    )
+    groups = maps[is_second], maps[~is_second]
+    error = np.sqrt(total / weight * sum(1 / np.isfinite(each).sum(axis=0) for each in groups))
+    return np.subtract(*(np.nanmean(each, axis=0) for each in groups)) / error
+
+
+def masses_and_peaks(t):
+    each = [ndimage.label(sign * t > forming_threshold(8)) for sign in (1, -1)]
+    clusters = [np.abs(t[labels == i + 1]) for labels, count in each for i in range(count)]
+    return np.array([[own.sum(), own.max()] for own in clusters])
 
 
 @pytest.mark.parametrize("second", [4, 5])
-def test_clusters_and_their_p_agree_with_scipy_over_all_regroupings(second):
+def test_clusters_and_their_p_agree_with_plain_labelling_of_all_regroupings(second):
     rng = np.random.default_rng(0)
     maps = ndimage.gaussian_filter(rng.normal(size=(8, 14, 16, 18)), (0, 1, 1, 1))
     is_second = np.arange(8) >= 8 - second
     maps[is_second, :3, :3, -3:] += 0.7
-    maps[is_second, 8:, 8:12, :4] -= 0.5
-    found, (t, own) = find_clusters(maps, is_second, 1000, rng), masses(maps, is_second)
-    own = sorted(own, key=lambda mass: -abs(mass))
-    assert found.t == pytest.approx(t, rel=0.01, abs=1e-3) and found.mass == pytest.approx(
-        own, rel=0.01
-    )
+    maps[is_second, 8:, 8:12, :4] -= 0.4
+    found, t = find_clusters(maps, is_second, 1000, rng), pseudo_t(maps, is_second)
+    own = masses_and_peaks(t)
+    assert found.t == pytest.approx(t, abs=1e-3)
+    assert np.sort(np.abs(found.mass)) == pytest.approx(np.sort(own[:, 0]), rel=1e-3)
     every = (np.isin(np.arange(8), some) for some in itertools.combinations(range(8), second))
-    heaviest = np.array([np.abs([0, *masses(maps, each)[1]]).max() for each in every])
-    assert found.p == pytest.approx([np.mean(heaviest >= abs(mass) - 1e-9) for mass in own])
-    assert t[found.labels == 1].sum() == pytest.approx(own[0], rel=0.01)
+    null = np.array([masses_and_peaks(pseudo_t(maps, each)).max(axis=0) for each in every])
+    ranks = [(null[:, None] >= each - 1e-9).sum(axis=0).min(axis=1) for each in (null, own)]
+    assert found.p == pytest.approx(np.sort((ranks[0][:, None] <= ranks[1]).mean(axis=0)))
+    assert (found.p < 0.05).sum() == 2 and t[found.labels == 1].sum() == pytest.approx(
+        found.mass[0], rel=1e-3
+    )
 
 
 def test_a_voxel_is_tested_in_the_animals_that_cover_it():
@@ -36,5 +50,5 @@ def test_a_voxel_is_tested_in_the_animals_that_cover_it():
     maps = rng.normal(size=(8, 3, 4, 5))
     maps[0, 0], maps[:3, 1] = np.nan, np.nan
     t = find_clusters(maps, is_second, 100, rng).t
-    assert t[0] == pytest.approx(stats.ttest_ind(maps[4:, 0], maps[1:4, 0])[0], abs=1e-4)
+    assert t[0] == pytest.approx(pseudo_t(maps, is_second, ~np.isnan(t))[0], abs=1e-4)
     assert np.isnan(t[1]).all()

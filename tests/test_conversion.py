@@ -79,7 +79,7 @@ def test_a_failed_conversion_continues_and_no_image_is_replaced(tmp_path, monkey
     jaxcell.convert(folder, target, voxel_size=(1, 1, 1))
     np.testing.assert_array_equal(zarr.open_group(target, mode="r")["0"][:], array)
     with pytest.raises(InputError, match="would replace"):
-        jaxcell.convert(folder, target, voxel_size=1)
+        jaxcell.convert(folder, target, voxel_size=(1, 1, 1))
     with pytest.raises(InputError, match="would replace the input"):
         jaxcell.convert(target / "0", target)
 
@@ -87,6 +87,6 @@ def test_a_failed_conversion_continues_and_no_image_is_replaced(tmp_path, monkey
 def test_no_voxel_size_and_too_little_memory_are_refused(tmp_path):
     with pytest.raises(InputError, match="`voxel_size`"):
         jaxcell.convert(np.ones((9, 9)), tmp_path / "a.ome.zarr")
-    with pytest.raises(InputError, match=r"Give `memory` 25\d"):
+    with pytest.raises(InputError, match=r"Give `memory='25\d"):
         jaxcell.convert(np.ones((9, 9)), tmp_path / "a.ome.zarr", voxel_size=1, memory="100MB")
     assert not list(tmp_path.iterdir())

@@ -55,7 +55,7 @@ def test_the_page_works_in_a_browser_and_asks_for_nothing(run):
         wanted = {"surest": 24, "least-sure": 24, "rejected": 24, "spurious": 5, "missed": 24}
         assert {name: page.locator(f"#{name} img").count() for name in wanted} == wanted
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        assert page.locator("#training img, .map img").count() == 2
+        assert page.locator("#training img, .map img").count() == 1  # too few cells for a map
 
         def shown(plane):
             page.fill("#plane", str(plane))
@@ -106,6 +106,7 @@ def test_the_page_stays_small_however_the_cells_crowd(tmp_path):
         rng.uniform(0, 99, (400_000, 2)), *rng.uniform(4, 6, (3, 400_000)), (1, 1)
     )
     page = jaxcell.report(cells, tmp_path / "r.html", image=rng.random((100, 100)))
+    assert "Density:" in page.read_text(encoding="utf-8")
     assert page.stat().st_size < 5e6 and "one cell in 5" in data_of(page)["fields"][0]["name"]
 
 
@@ -119,7 +120,7 @@ def test_a_folder_with_an_empty_image(tmp_path):
     data = data_of(
         jaxcell.report(tmp_path / "cells", tmp_path / "r.html", truth=tmp_path / "cells")
     )
-    kinds = [[cell[-1] for cell in field["cells"]].count("found") for field in data["fields"]]
+    kinds = [[cell[5] for cell in field["cells"]].count("found") for field in data["fields"]]
     assert kinds == [len(found["a"]), 0]
     assert (
         "<b>0</b> cells"

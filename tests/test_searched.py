@@ -91,7 +91,7 @@ def test_the_table_of_a_removed_image_is_set_aside():
 
 def test_marked_points_are_not_replaced():
     Path("marks.csv").write_text("y,x\n1,2\n")
-    with pytest.raises(InputError, match="marks.csv exists"):
+    with pytest.raises(InputError, match="marks.csv holds something else"):
         jaxcell.detect(section(), "marks.csv", **FIND)
     assert Path("marks.csv").read_text() == "y,x\n1,2\n"
 

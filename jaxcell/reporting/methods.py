@@ -8,7 +8,6 @@ from jaxcell._core import Json, times
 from jaxcell.io.cell_tables import read_record
 from jaxcell.io.located import tables_of
 from jaxcell.io.results import read_result
-from jaxcell.statistics.clusters import FORMING_P
 
 PAPERS = {
     "Avants et al., 2008": "Avants, Epstein, Grossman and Gee (2008). Symmetric diffeomorphic "
@@ -52,9 +51,9 @@ def methods_of(folder: Path, animals: Mapping[str, tuple[str, Path]], has_maps: 
     if has_maps and (maps := read_result(folder / "maps/heatmap.json", "heatmap")):
         sentences.append(
             f"Densities were mapped in the atlas at {maps['resolution']:g} µm and smoothed with a "
-            f"Gaussian of σ = {maps['smoothing']:g} µm. Voxels whose cube roots differed at "
-            f"p < {FORMING_P} were joined into clusters, whose mass was tested against up to "
-            f"{maps['resamples']} permutations of the groups (Nichols and Holmes, 2002)."
+            f"Gaussian of σ = {maps['smoothing']:g} µm. Their cube roots were compared by a "
+            "pseudo-t with smoothed variance, and its clusters' mass and peak were tested against "
+            f"up to {maps['resamples']} permutations of the groups (Nichols and Holmes, 2002)."
         )
     text = " ".join(sentences)
     papers = "".join(f"- {paper}\n" for short, paper in PAPERS.items() if short in text)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse, stats
+from scipy import ndimage, sparse, stats
 from scipy.sparse import csgraph
 
 from jaxcell._core import ratio
@@ -16,11 +16,16 @@ from jaxcell._core.findings import summarise
 
 # A voxel joins a cluster below this two-sided p.
 FORMING_P = 0.001
+# A few animals show a voxel's variance poorly, so it is averaged by a Gaussian of this many voxels.
+VARIANCE_SMOOTHING = 8
 VALUES_AT_ONCE = 1 << 24
 
 
 class Clusters(NamedTuple):
-    """`labels` numbers them from 1, the heaviest first. A `mass` is the sum of a cluster's t."""
+    """`labels` numbers them from 1, the most significant first. A `mass` is the sum of their t.
+
+    `t` is a pseudo-t: its variance is that of all the animals together, and is smoothed.
+    """
 
     t: np.ndarray
     labels: np.ndarray
@@ -40,17 +45,26 @@ def regroupings(is_second: np.ndarray, most: int, rng: np.random.Generator) -> n
 
 
 @jax.jit
-def _correlations(members: Array, scaled: Array, known: Array) -> Array:
-    """Of each regrouping with each voxel, from which Student's t follows."""
+def _pseudo_t(members: Array, scaled: Array, known: Array, least: float) -> tuple[Array, Array]:
+    """Of each regrouping at each voxel, and where it passes. `scaled` has a mean of 0."""
     second, count = members @ known, known.sum(axis=0)
-    r = (members @ scaled) * jax.lax.rsqrt(jnp.maximum(second * (count - second), 1) / count)
-    return jnp.where((second >= 2) & (count - second >= 2), r, 0)
+    t = (members @ scaled) * jax.lax.rsqrt(jnp.maximum(second * (count - second), 1) / count)
+    t = jnp.where((second >= 2) & (count - second >= 2), t, 0)
+    return t, jnp.abs(t) > least
 
 
-@jax.jit
-def _passing(members: Array, scaled: Array, known: Array, least: Array) -> tuple[Array, Array]:
-    r = _correlations(members, scaled, known)
-    return r, jnp.abs(r) > least
+def _standardised(maps: np.ndarray, tested: np.ndarray) -> np.ndarray:
+    """The tested voxels. No regrouping changes their means or deviations."""
+    _, mean, sd = summarise(maps[:, tested])
+    variance = np.zeros(tested.shape, np.float32)
+    variance[tested] = sd**2
+    total, weight = (
+        ndimage.gaussian_filter(each, VARIANCE_SMOOTHING, output=np.float32, mode="constant")[
+            tested
+        ]
+        for each in (variance, tested.astype(np.float32))
+    )
+    return np.nan_to_num(ratio(maps[:, tested] - mean, np.sqrt(total / weight))).astype(np.float32)
 
 
 def find_clusters(
@@ -62,43 +76,50 @@ def find_clusters(
     """
     has_tissue = ~np.isnan(maps)
     tested = (has_tissue[is_second].sum(axis=0) >= 2) & (has_tissue[~is_second].sum(axis=0) >= 2)
-    count, mean, sd = summarise(maps[:, tested])
-    scaled = np.nan_to_num(ratio(maps[:, tested] - mean, sd * np.sqrt(count - 1))).astype(
-        np.float32
-    )
-    df = np.arange(len(maps) + 1).clip(3) - 2
-    critical = stats.t.isf(FORMING_P / 2, df)
-    least = (critical / np.sqrt(critical**2 + df))[count].astype(np.float32)
-    arrays = jax.device_put((scaled, has_tissue[:, tested].astype(np.float32), least))
+    arrays = jax.device_put((_standardised(maps, tested), has_tissue[:, tested].astype(np.float32)))
     # With a margin, so that no neighbour lies in the next row or the next permutation.
     padded = np.add(tested.shape, 1)
     places = np.ravel_multi_index(np.nonzero(tested), padded)
-
-    def as_t(r: np.ndarray, voxels: np.ndarray | slice) -> np.ndarray:
-        return r * np.sqrt((count[voxels] - 2) / np.maximum(1 - r**2, 1e-6))
-
-    members = regroupings(is_second, most, rng)
+    members, least = regroupings(is_second, most, rng), forming_threshold(len(maps))
     at_once = int(np.clip(VALUES_AT_ONCE // max(len(places), 1), 1, len(members)))
-    heaviest, t, labels = (
-        np.zeros(len(members) + at_once),
-        np.full(tested.shape, np.nan, "f4"),
-        np.zeros(tested.shape, "i4"),
-    )
+    # The greatest mass and the highest peak of each regrouping.
+    extremes = np.zeros((2, len(members) + at_once))
+    t, labels = np.full(tested.shape, np.nan, "f4"), np.zeros(tested.shape, "i4")
     for first in range(0, len(members), at_once):
         some = np.resize(members[first:], (at_once, len(maps))).astype(np.float32)
-        r, passing = map(np.asarray, _passing(some, *arrays))
+        every, passing = map(np.asarray, _pseudo_t(some, *arrays, least))
         rows, voxels = np.divmod(np.flatnonzero(passing), max(len(places), 1))
-        values = as_t(r[rows, voxels], voxels)
+        values = every[rows, voxels].astype(float)
         cluster = _connected(rows * padded.prod() + places[voxels], values > 0, padded)
-        masses = np.bincount(cluster, values)
-        np.maximum.at(heaviest, first + rows, np.abs(masses)[cluster])
+        masses, peaks = np.bincount(cluster, values), np.zeros(cluster.max(initial=-1) + 1)
+        np.maximum.at(peaks, cluster, np.abs(values))
+        for extreme, each in zip(extremes, (np.abs(masses), peaks), strict=True):
+            np.maximum.at(extreme, first + rows, each[cluster])
         if not first:
-            t[tested], own = as_t(r[0], slice(None)), cluster[rows == 0]
-            mass = masses[: own.max(initial=-1) + 1]
-            order = np.argsort(-np.abs(mass), kind="stable")
-            labels.flat[np.flatnonzero(tested)[voxels[rows == 0]]] = np.argsort(order)[own] + 1
-    p = (heaviest[: len(members)] >= np.abs(mass[order])[:, None] * (1 - 1e-5)).mean(axis=1)
-    return Clusters(t, labels, mass[order], p, 1 / len(members))
+            t[tested], own, real = every[0], cluster[rows == 0], voxels[rows == 0]
+            mass, peak = (each[: own.max(initial=-1) + 1] for each in (masses, peaks))
+    p = _combined(np.array([np.abs(mass), peak]), extremes[:, : len(members)])
+    order = np.lexsort((-np.abs(mass), p))
+    labels.flat[np.flatnonzero(tested)[real]] = np.argsort(order)[own] + 1
+    return Clusters(t, labels, mass[order], p[order], 1 / len(members))
+
+
+def forming_threshold(animals: int) -> float:
+    """A difference adds to the variance of all animals, so their t cannot pass √(animals − 1)."""
+    return float(min(stats.norm.isf(FORMING_P / 2), 0.8 * np.sqrt(animals - 1)))
+
+
+def _combined(found: np.ndarray, extremes: np.ndarray) -> np.ndarray:
+    """The p of being as extreme in mass or in height, whichever is the rarer.
+
+    By mass alone, a small, strong change would be lost among whole regions that differ by chance.
+    """
+
+    def rank(values: np.ndarray) -> np.ndarray:
+        each = zip(np.sort(extremes), values * (1 - 1e-5), strict=True)
+        return np.min([len(null) - null.searchsorted(own) for null, own in each], axis=0)
+
+    return np.sort(rank(extremes)).searchsorted(rank(found), "right") / extremes.shape[1]
 
 
 def _connected(places: np.ndarray, signs: np.ndarray, shape: np.ndarray) -> np.ndarray:
