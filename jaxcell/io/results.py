@@ -17,7 +17,7 @@ from jaxcell.io.tables import as_csv
 # The newest version of each format.
 VERSIONS = {"counts": 1, "registration": 1, "layers": 1, "stereology": 1, "cohort": 1, "heatmap": 1}
 DIGITS = 15
-# With more values, Arrow's writer is worth its import: it is ten times as fast.
+# With more values, Arrow's writer is worth its import.
 LARGE = 500_000
 
 

@@ -40,7 +40,7 @@ class Network:
     def betweenness(self) -> np.ndarray:
         """Brandes' algorithm from all nodes at once, as a share of the pairs of other nodes.
 
-        NetworkX takes a hundred times as long, at 700 regions.
+        NetworkX walks from one node at a time in Python, which is slow at hundreds of regions.
         """
         n, links = len(self.edges), self.edges.astype(float)
         paths, distance = np.eye(n), np.zeros((n, n), np.int32)
@@ -93,7 +93,7 @@ def shuffled_networks(
 def _fronts(links: np.ndarray, sources: int | None = None) -> Iterator[np.ndarray]:
     """For each distance, the numbers of shortest paths from the first nodes to those that far."""
     front = links[:sources]
-    unseen = ~np.eye(*front.shape, dtype=bool)
+    unseen = np.eye(len(front), len(links)) == 0
     while front.any():
         yield front
         if not (unseen := unseen & (front == 0)).any():
