@@ -38,7 +38,9 @@ def test_clusters_and_their_p_agree_with_plain_labelling_of_all_regroupings(seco
     assert np.sort(np.abs(found.mass)) == pytest.approx(np.sort(own[:, 0]), rel=1e-3)
     every = (np.isin(np.arange(8), some) for some in itertools.combinations(range(8), second))
     null = np.array([masses_and_peaks(pseudo_t(maps, each)).max(axis=0) for each in every])
-    ranks = [(null[:, None] >= each - 1e-9).sum(axis=0).min(axis=1) for each in (null, own)]
+    ranks = [(null[:, None] >= each - 1e-9).sum(axis=0) for each in (null, own)]
+    # A swap of equal groups doubles every rank, and mass wins a tie.
+    ranks = [np.minimum(each[:, 0], each[:, 1] + 0.5) for each in ranks]
     assert found.p == pytest.approx(np.sort((ranks[0][:, None] <= ranks[1]).mean(axis=0)))
     assert (found.p < 0.05).sum() == 2 and t[found.labels == 1].sum() == pytest.approx(
         found.mass[0], rel=1e-3

@@ -113,11 +113,13 @@ def _combined(found: np.ndarray, extremes: np.ndarray) -> np.ndarray:
     """The p of being as extreme in mass or in height, whichever is the rarer.
 
     By mass alone, a small, strong change would be lost among whole regions that differ by chance.
+    Mass wins a tie: four animals against four have no significant p to spare for a shared first.
     """
 
     def rank(values: np.ndarray) -> np.ndarray:
         each = zip(np.sort(extremes), values * (1 - 1e-5), strict=True)
-        return np.min([len(null) - null.searchsorted(own) for null, own in each], axis=0)
+        by_mass, by_peak = (len(null) - null.searchsorted(own) for null, own in each)
+        return np.minimum(by_mass, by_peak + 0.5)
 
     return np.sort(rank(extremes)).searchsorted(rank(found), "right") / extremes.shape[1]
 
