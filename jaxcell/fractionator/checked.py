@@ -1,6 +1,6 @@
 """A count that is corrected by a random sample of boxes in which every cell was checked.
 
-Boxes are drawn with replacement, mostly in proportion to the cells found in them. The estimate is
+Boxes are drawn with replacement, partly in proportion to the cells found in them. The estimate is
 the found cells times the ratio of true to found in the sample, each box weighed by one over its
 chance. It holds for any detector, and is narrow for a good one.
 """
@@ -17,7 +17,7 @@ from jaxcell.atlas.searched import Searched
 from jaxcell.atlas.slabs import Slab
 
 # This share of the draws goes by size alone, so that what the detector missed is sampled too.
-BY_SIZE = 0.25
+BY_SIZE = 0.5
 # A box holds about this many cells where they are, and has sides of so many diameters.
 CELLS_IN_A_BOX, SIDES = 15, {2: (5, 40), 3: (3, 14)}
 MIN_BOXES, MAX_TILES = 8, 20_000_000
@@ -110,4 +110,6 @@ def corrected(total: float, found: np.ndarray, true: np.ndarray, chances: np.nda
     variance = (count - 1) * others.var() + (np.mean(1 / chances[found + true > 0]) / x.sum()) ** 2
     factor = y.sum() / x.sum()
     half = stats.t.ppf(0.975, holding - 1) * np.sqrt(variance)
-    return Estimate(total * factor, total * max(factor - half, 0), total * (factor + half))
+    # The ends lie an equal ratio from the estimate: a sample more often lacks a rare, rich box.
+    middle = np.hypot(factor, half)
+    return Estimate(total * factor, total * (middle - half), total * (middle + half))
