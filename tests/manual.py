@@ -26,6 +26,13 @@ def commands(script):
     return [line.split("\0")[:-1] for line in calls.splitlines()]
 
 
+def correct_crops(folder):
+    """As a reader does between two commands, by removing a point from each."""
+    for table in folder.glob("*_x*-*.csv"):
+        if len(lines := table.read_text().splitlines(True)) > 2:
+            table.write_text("".join(lines[:-1]))
+
+
 def run_page(page, **variables):
     """In this process, so that imports and compiled code are shared."""
     for language, text in examples(page):
@@ -36,3 +43,5 @@ def run_page(page, **variables):
         else:
             for arguments in commands(text):
                 assert main(arguments) == 0, arguments
+                if arguments[0] == "suggest" and "--random" not in arguments:
+                    correct_crops(Path(arguments[arguments.index("-o") + 1]))

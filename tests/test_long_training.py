@@ -113,7 +113,8 @@ def test_streamed_images_give_the_same_batches(ndim, tmp_path, monkeypatch):
 
     in_memory = batch(None)
     monkeypatch.setattr(examples, "TILE_VOXELS", 1)
-    np.testing.assert_allclose(batch(tmp_path), in_memory, atol=1e-5)
+    for streamed, held in zip(batch(tmp_path), in_memory, strict=True):
+        np.testing.assert_allclose(streamed, held, atol=1e-5)
     assert not list(tmp_path.iterdir())
 
 

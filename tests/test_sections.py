@@ -46,7 +46,7 @@ def test_the_four_maps_are_averaged_and_their_losses_summed():
 
     @jax.jit
     def run(variables):
-        batch = Batch(images, ones, targets, ones)
+        batch = Batch(images, ones, targets, ones, np.zeros((2, 0, 2)))
         loss = trainer._loss(variables["params"], variables, batch, jax.random.key(0))[0]
         return (
             module.apply(variables, images, method="all_maps"),

@@ -182,4 +182,5 @@ def test_another_seed_gives_other_patches():
     first, again, other = (
         PatchSampler(examples, (32, 32), TrainingConfig(seed=seed)).batch(7) for seed in (1, 1, 2)
     )
-    assert np.array_equal(first, again) and not np.array_equal(first.images, other.images)
+    assert all(map(np.array_equal, first, again))
+    assert not np.array_equal(first.images, other.images)

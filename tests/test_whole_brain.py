@@ -218,7 +218,7 @@ def test_an_unreadable_block_fails_by_name_and_the_run_continues_later(
 def test_a_full_disk_loses_nothing_finished(image, whole, small_blocks, tmp_path, monkeypatch):
     def sync(_):
         (journal,) = tmp_path.glob("*.run/*.journal")
-        if len(Results([journal])) > 20:
+        if len(Results([journal]).of_part(0)) > 20:
             os.truncate(journal, journal.stat().st_size - 30)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
