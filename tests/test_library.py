@@ -64,7 +64,7 @@ def test_turned_resampled_stained_and_stored_models_agree_too():
     old = jaxcell.load_model(Path(__file__).parent / "stored/model-v1")
     image = make_phantom(SHAPE[old.card.grid.ndim], old.card.voxel_size, old.card.diameter, 14)[0]
     expected = jaxcell.detect(image, model=old, voxel_size=old.card.voxel_size)
-    assert_same(jaxcell.find_cells(old, image), expected)
+    assert_same(jaxcell.find_cells(old, image, old.card.voxel_size), expected)
 
 
 def test_the_count_is_true_past_the_capacity():

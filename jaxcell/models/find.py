@@ -61,7 +61,7 @@ def find_cells(
         model: A `Model`, "bundled", or "none" for the blob detector alone.
         image: (z, y, x) or (y, x), of any real type. A further last axis holds red, green and
             blue, or the channels that the model was trained on, at their own indices.
-        voxel_size: In µm. By default that of a trained model.
+        voxel_size: In µm. By default the one that `train` was given for this model.
         capacity: The length of the result's arrays.
         diameter: Of a typical cell, in µm. A trained model knows it.
         dark: Whether cells are darker than their background. A trained model knows it; otherwise
@@ -76,9 +76,12 @@ def find_cells(
     """
     require(capacity >= 1, "`capacity`", "1 or more")
     named = named_model(model)
-    if voxel_size is None and (named is None or named.card.is_general):
+    if voxel_size is None and named and "simulated" not in named.card.training:
+        # Not the card's own, which is of the grid that images are resampled to.
+        voxel_size = named.card.training.get("config", {}).get("voxel_size")
+    if voxel_size is None:
         raise InputError("An array does not record its voxel size. Give `voxel_size` in µm.")
-    sizes = named.card.voxel_size if named and voxel_size is None else parse_lengths(voxel_size)
+    sizes = parse_lengths(voxel_size)
     ndim = named.card.grid.ndim if named else len(sizes) if len(sizes) > 1 else np.ndim(image)
     network, size = named or open_model(model, ndim), as_voxel_size(sizes, ndim, "The model")
     if network and network.card.is_general and diameter is None:
