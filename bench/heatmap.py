@@ -54,9 +54,11 @@ def main():
     parser.add_argument("data", type=Path, help="the folder that holds atlas/")
     parser.add_argument("part", choices=["level", "power", "speed"])
     parser.add_argument("--studies", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers-python", help="one that has nilearn")
     args = parser.parse_args()
-    atlas, rng = Atlas.open(args.data / "atlas/annotation_100.nrrd"), np.random.default_rng(0)
+    atlas = Atlas.open(args.data / "atlas/annotation_100.nrrd")
+    rng = np.random.default_rng(args.seed)
     grid = AtlasGrid.of(atlas, None, None, 12)
     print(hardware())
     if args.part == "speed":

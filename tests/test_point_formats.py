@@ -1,6 +1,7 @@
 import json
 import struct
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
@@ -221,6 +222,20 @@ def test_the_fast_parser_reads_as_the_careful_one(save, monkeypatch, ending):
     wanted = read_points(save("a.csv", f"\ufeffTitle\r\n\r\nname,x,y,z\r\n{rows}{ending}"))
     monkeypatch.setattr(tables, "LARGE_TABLE_BYTES", 100)
     assert read_points("a.csv").tolist() == wanted.tolist() and len(wanted) == 40
+
+
+@pytest.mark.parametrize("gap", ["", "nan", "NA"])
+@pytest.mark.parametrize("ending", ["", ",,\n"])
+def test_the_fast_parser_keeps_gaps_and_skips_blank_rows(save, monkeypatch, gap, ending):
+    rows = "".join(f"{i},{i},{gap if i % 2 else i}\n" for i in range(40))
+    table = tables.Table(
+        Path(save("a.csv", f"x,y,size\n{rows}{ending}")), ["x", "y", "size"], 2, ","
+    )
+    monkeypatch.setattr(tables, "LARGE_TABLE_BYTES", 100)
+    expected = [[np.nan if i % 2 else i, i] for i in range(40)]
+    np.testing.assert_array_equal(table.numbers([2, 0], gaps=True), expected)
+    with pytest.raises(InputError, match="line 3: size is"):
+        table.numbers([2, 0])
 
 
 REAL = {

@@ -96,8 +96,11 @@ class Table:
     ) -> np.ndarray:
         """These columns as a (row, column) array. With `gaps`, a missing value is NaN."""
         plain = self._plain(columns, "float64")
-        if plain is not None and np.isfinite(plain).all():
-            return plain
+        if plain is not None and not np.isinf(plain).any():
+            # A row of gaps alone may be a blank one, which does not count.
+            missing = np.isnan(plain)
+            if not (missing.all(axis=1) if gaps else missing).any():
+                return plain
         lines, texts = [], []
         for line, cells in self.records(extra_cells):
             lines.append(line)
@@ -147,7 +150,9 @@ class Table:
                     file,
                     arrow.ReadOptions(column_names=names, block_size=1 << 23),
                     arrow.ParseOptions(delimiter=self.separator),
-                    arrow.ConvertOptions(column_types=types, include_columns=list(types)),
+                    arrow.ConvertOptions(
+                        column_types=types, include_columns=list(types), null_values=MISSING
+                    ),
                 ):
                     firsts = () if 0 in columns and kind != "string" else (batch["0"],)
                     doubts = (compute.match_substring_regex(f, _NOT_DATA) for f in firsts)

@@ -74,7 +74,8 @@ def _other_columns(table: Table, axes: list[int], *names: str) -> Columns:
         columns = dict(zip(numeric, table.numbers([*numeric, *axes], gaps=True).T, strict=False))
     for i in set(others) - columns.keys():
         columns[i] = words = table.words(i)
-        is_numeric = all(is_missing(text) or is_number(text) for text in np.unique(words).tolist())
+        distinct, index = np.unique(words, return_inverse=True)
+        is_numeric = all(is_missing(text) or is_number(text) for text in distinct.tolist())
         if is_numeric and table.header[i].lower() != CLASS:
-            columns[i] = table.parse(words.tolist())
+            columns[i] = table.parse(distinct.tolist())[index]
     return {table.header[i]: columns[i] for i in others}
