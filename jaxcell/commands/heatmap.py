@@ -67,6 +67,7 @@ def heatmap(
         The table `clusters`, and each map by the name of its file.
     """
     suffix, source = suffix_for(figures), table_source(sheet)
+    most = int(positive(resamples, "`resamples`"))
     brains = read_brains(source, group)
     groups = levels_of(brain.group for brain in brains)
     control = control and groups[find_column(groups, control, source, "group")]
@@ -109,9 +110,7 @@ def heatmap(
     rows, rng = list[Json](), np.random.default_rng(abs(seed))
     for a, b in pairs:
         both, name = np.isin(member, (a, b)), f"{safe[b]}_vs_{safe[a]}"
-        found = find_clusters(
-            np.cbrt(each[both]), member[both] == b, int(positive(resamples, "`resamples`")), rng
-        )
+        found = find_clusters(np.cbrt(each[both]), member[both] == b, most, rng)
         found = found._replace(p=(found.p * len(pairs)).clip(max=1))
         if found.least_p * len(pairs) >= SIGNIFICANT:
             notes.append(f"{a} and {b} have too few animals for any cluster to be significant")

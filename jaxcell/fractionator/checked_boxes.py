@@ -97,12 +97,9 @@ class CheckedBoxes:
             raise InputError(
                 f"The boxes of {folder} were drawn from other images than these cells'."
             )
-        tables, self.draws, self.truth, unchanged = (
-            points_in(folder),
-            list[Draw](),
-            list[np.ndarray](),
-            set(),
-        )
+        tables, unchanged = points_in(folder), set()
+        self.draws: list[Draw] = []
+        self.truth: list[np.ndarray] = []
         self.keys: dict[int, np.ndarray] = {}
         for draw in sample["draws"]:
             if (table := tables.get(stem(Path(draw["crop"])))) is None:

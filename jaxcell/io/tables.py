@@ -339,10 +339,8 @@ def _is_title(table: Table) -> bool:
 def find_column(header: Sequence[str], name: str, source: object, kind: str = "column") -> int:
     """By its exact name, or else in any case."""
     for same in str, str.lower:
-        if (
-            len(found := [i for i, cell in enumerate(header) if same(cell) == same(composed(name))])
-            == 1
-        ):
+        wanted = same(composed(name))
+        if len(found := [i for i, cell in enumerate(header) if same(cell) == wanted]) == 1:
             return found[0]
     nearest = difflib.get_close_matches(name, header, n=1, cutoff=0.5)
     cure = f"Did you mean {nearest[0]}?" if nearest else f"It has {listed(header, 12) or 'none'}."
