@@ -29,4 +29,4 @@ def computed_once(values: Numeric) -> Numeric:
         return values
     if not on_cpu():
         return lax.optimization_barrier(values)
-    return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, lax.neg, values)
+    return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, jax.numpy.zeros_like, values)

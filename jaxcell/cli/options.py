@@ -70,6 +70,7 @@ FLAGS = READING | {
     "count": Flag(int, "How many crops. Default: 4, or 30 at random."),
     "random": Flag(bool, "Draw boxes at random, for count --checked."),
     "data": Flag(Path, "The folder of the real sets that the recipe names."),
+    "teacher": Flag(Path, "The wider model that a distilled recipe learns from."),
     "folds": Flag(int, "Default: one for each group, or else 5."),
     "groups": Flag(Path, "A table with the columns image and group."),
     "models": Flag(Path, "Keep each fold's model in this folder."),

@@ -172,7 +172,7 @@ SUBCOMMANDS = {
     ),
     "pretrain": Subcommand(
         "Train a general model on simulated images, and on real ones if the recipe has any.",
-        *({"config": "A TOML recipe, such as configs/bundled-3d.toml."}, MODEL, "data"),
+        *({"config": "A TOML recipe, such as configs/bundled-3d.toml."}, MODEL, "data teacher"),
     ),
     "register": Subcommand(
         "Register a brain to an atlas, and draw the regions over it.",

@@ -57,12 +57,12 @@ class Scan:
         self.measuring = measuring or Measuring({}, 0)
         self.detector, self.layout, self.mask, self.keeps_map = detector, layout, mask, keeps_map
         self.grid, self.scaling, model = detector.grid, detector.scaling(levels), detector.model
-        networks: list[tuple] = [(model.card.architecture, model.variables)] if model else []
+        self.configs = [detector.centres_config(layout.window)]
+        self.variables = [model.variables if model else None]
         if model and model.card.components and model.card.mask and model.mask_variables:
-            networks.append((model.card.mask, model.mask_variables))
-        architectures, self.variables = zip(*networks or [(None, None)], strict=True)
-        self.configs = [detector.map_config(layout.window, each) for each in architectures]
-        self.placed: dict[object, tuple] = {}
+            self.configs.append(detector.map_config(layout.window, model.card.mask))
+            self.variables.append(model.mask_variables)
+        self.placed: dict[object, list] = {}
         self.turn = 0
         cells = math.prod(np.divide(layout.window, np.maximum(self.grid.cell, 2)))
         self.capacity = _room_for(cells / 3)
@@ -81,6 +81,8 @@ class Scan:
         devices = jax.local_devices()
         self.turn = turn = self.turn + 1
         maps = self.draw(block, voxels, devices[(turn - 1) % len(devices)])
+        if maps.is_busy is not None and not maps.is_busy:
+            return Result(block.write, top=0)
         found, top = self.peaks(block, maps, self.detector.config)
         positions = self.detector.frame.from_view(self.grid.to_voxels(found.positions))
         inside = self.mask.contains(positions) if self.mask else np.ones(len(positions))

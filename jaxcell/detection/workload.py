@@ -12,6 +12,7 @@ from jaxcell.blockwise.plan import Workload
 from jaxcell.models import Detector, Frame
 from jaxcell.models.contrast import Pooling
 from jaxcell.models.sample import SLABS, tile_shape
+from jaxcell.models.screen import screen_reach
 from jaxcell.nets import CompactUNet, Network
 from jaxcell.peaks import gaussian_sigmas
 from jaxcell.peaks.components import components_reach
@@ -41,7 +42,8 @@ def detection_workload(detector: Detector) -> Workload:
     reach += np.add(gaussian_reach(gaussian_sigmas(detector.config.radii, grid.spacing)), 2)
     work = map_workload(detector.frame, networks, reach, working)
     rays = np.add(ray_reach(grid.diameter / 2, grid.spacing), 1)
-    return replace(work, halo=round_up(np.maximum(work.halo, rays), 1))
+    screen = reach + screen_reach(grid) if card else rays
+    return replace(work, halo=round_up(np.max([work.halo, rays, screen], axis=0), 1))
 
 
 def map_workload(

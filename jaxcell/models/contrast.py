@@ -72,11 +72,12 @@ class Pooling(NamedTuple):
 
 
 class Tissue(NamedTuple):
-    """For each pool: the light, the deviation of one bin, and that of the pools' means."""
+    """For each pool: the light, the deviation of one bin and of the pools' means, and its mean."""
 
     level: Numeric
     noise: Numeric
     texture: Numeric
+    mean: Numeric
 
 
 def measure_tissue(wide: Numeric, pooling: Pooling) -> Tissue:
@@ -99,7 +100,8 @@ def measure_tissue(wide: Numeric, pooling: Pooling) -> Tissue:
     down = means[..., 1:, :] - means[..., :-1, :]
     texture = xp.abs(down[..., 1:] - down[..., :-1]) / (2 * 0.6745)
     texture = xp.pad(texture, [(0, 0)] * (wide.ndim - 2) + [(0, 1)] * 2)
-    return Tissue(median(means), median(noise), median(computed_once(texture)))
+    own = means[..., REACH:-REACH, REACH:-REACH]
+    return Tissue(median(means), median(noise), median(computed_once(texture)), own)
 
 
 def _running_median(values: Any, axis: int) -> Numeric:

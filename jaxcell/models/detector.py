@@ -121,6 +121,11 @@ class Detector:
         method = self.normalisation.method
         return plain._replace(network=network, inputs=architecture.inputs, normalisation=method)
 
+    def centres_config(self, shape: Shape) -> MapConfig:
+        """Stored models that see globally are not screened, and find what they always did."""
+        config = self.map_config(shape, self.model.card.architecture if self.model else None)
+        return config._replace(is_screened=bool(self.model) and config.normalisation == "local")
+
     def gain(self, config: DetectorConfig) -> float:
         """The response that scores 1."""
         return 1.0 if self.centres == "min-max" else config.gain(self.grid.ndim)

@@ -105,7 +105,7 @@ def _find(
         extent,
         scaling,
         model.variables if model else None,
-        config=detector.map_config(window.shape, model.card.architecture if model else None),
+        config=detector.centres_config(window.shape),
     )
     # Room for a peak in every half cell, whatever the capacity, so that the count is true.
     room = math.ceil(math.prod(np.ceil(frame.bins / np.maximum(np.divide(grid.cell, 2), 2))))

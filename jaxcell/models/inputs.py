@@ -23,6 +23,7 @@ from jaxcell.models.contrast import (
     spread,
 )
 from jaxcell.models.sample import read_bins
+from jaxcell.models.screen import deviations
 from jaxcell.nets import Network
 
 
@@ -35,6 +36,7 @@ class MapConfig(NamedTuple):
     network: Network | None = None
     inputs: int = 1
     normalisation: str = "local"
+    is_screened: bool = False
 
 
 class Scaling(NamedTuple):
@@ -53,7 +55,7 @@ def read_around(volume: Volume, grid: Grid, bins: Box) -> np.ndarray:
 
 
 def plane_inputs(voxels: Numeric, phase: Numeric, scaling: Scaling, config: MapConfig) -> tuple:
-    """The image, the network's inputs, the tissue and the scale, for one plane of bins."""
+    """The image, the network's inputs, the tissue, the scale and the `deviations` of a plane."""
     channels, pooling = config.channels, Pooling.of(config.grid)
     each = voxels[None] if channels.count == 1 else jnp.moveaxis(voxels, -1, 0)
     wide = bin_voxels(each, (1, *config.grid.binning)) - scaling.black
@@ -94,7 +96,8 @@ def plane_inputs(voxels: Numeric, phase: Numeric, scaling: Scaling, config: MapC
         bar = noise_bar(tissue, unit, scaling.sign, config.grid, channels)
     noise = jnp.maximum(channels.grey(tissue.noise), scaling.least / 2 + 1e-30)
     pools = jnp.stack([scaling.sign * channels.grey(tissue.level), noise, bar], -1)
-    return image, inputs, pools[1:-1, 1:-1], scale
+    squares = deviations(tissue, pooling) if config.is_screened else None
+    return image, inputs, pools[1:-1, 1:-1], scale, squares
 
 
 def _asinh(x: Numeric) -> Array:

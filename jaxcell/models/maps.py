@@ -1,5 +1,6 @@
 """The two pure functions that a block goes through: its maps are drawn, and their peaks listed."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,15 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcell._core import Grid
+from jaxcell._core import Grid, Shape
 from jaxcell._core.compiling import Numeric, on_cpu
 from jaxcell.models.contrast import Pooling
 from jaxcell.models.inputs import MapConfig, Scaling, plane_inputs
+from jaxcell.models.screen import at_bins, busy_pools
 from jaxcell.nets import Variables
 from jaxcell.peaks import Maxima, difference_of_gaussians, local_maxima, measure_profiles
 from jaxcell.peaks.arrays import in_box, inside_of
 from jaxcell.peaks.min_max import min_max_response
 from jaxcell.peaks.scale_space import Taps
+
+MEASURED_AT_ONCE = 1024
 
 
 class Maps(NamedTuple):
@@ -25,7 +29,7 @@ class Maps(NamedTuple):
     `tissue` has each pool's level, noise and `noise_bar`. The block starts `phase` bins into
     its first. `mask` is the mask network's map, where the centres need it. With no network,
     `scale` turns a response in grey levels into a score. `markers` has their logits along a last
-    axis, on a coarser grid.
+    axis, on a coarser grid. `is_busy` says whether the screen, if any, let the network look.
     """
 
     image: Numeric
@@ -35,6 +39,7 @@ class Maps(NamedTuple):
     mask: Numeric | None = None
     scale: Numeric | None = None
     markers: Numeric | None = None
+    is_busy: Numeric | None = None
 
 
 class Measures(NamedTuple):
@@ -61,24 +66,46 @@ def draw_maps(
     config: MapConfig,
 ) -> Maps:
     """With no network, the map is the image itself, less hot voxels and autofluorescence."""
+    see = partial(plane_inputs, phase=phase, scaling=scaling, config=config)
     if config.grid.ndim == 2:
-        image, inputs, tissue, scale = plane_inputs(voxels, phase, scaling, config)
+        seen = see(voxels)
     else:
         # On a CPU, all that is computed on the way to a plane stays in the cache.
         planes = voxels.reshape(config.shape[0], -1, *voxels.shape[1:])
-        see = partial(plane_inputs, phase=phase, scaling=scaling, config=config)
-        image, inputs, tissue, scale = lax.map(see, planes) if on_cpu() else jax.vmap(see)(planes)
+        seen = lax.map(see, planes) if on_cpu() else jax.vmap(see)(planes)
+    image, inputs, tissue, scale, squares = seen
     if config.network is None:
         return Maps(image, inputs, tissue, phase, scale=scale)
-    inside = inside_of(image.shape, extent)
-    dtype = config.network.prediction_type
-    variables, inputs = jax.tree.map(lambda x: x.astype(dtype), (variables, inputs))
-    apply: Any = partial(config.network.apply, variables, inputs[None], inside[None])
-    outputs = (
-        apply(method="with_markers") if getattr(config.network, "markers", 0) else (apply(), None)
+
+    def predict(inputs: Array, busy: Array | None) -> tuple[Array, Array | None]:
+        centres, markers = _predicted(config.network, variables, inputs, image.shape, extent)
+        if busy is not None:
+            centres = jnp.where(at_bins(busy, phase, image.shape, config.grid), centres, 0)
+        return centres, markers
+
+    if not config.is_screened:
+        centres, markers = predict(inputs, None)
+        return Maps(image, centres, tissue, phase, markers=markers)
+    busy = busy_pools(squares, phase, extent, config.grid)
+    predict = jax.jit(predict, inline=True)  # traced once for both uses
+    shapes, is_busy = jax.eval_shape(predict, inputs, busy), busy.any()
+    centres, markers = lax.cond(
+        is_busy, predict, lambda *_: jax.tree.map(jnp.zeros_like, shapes), inputs, busy
     )
+    return Maps(image, centres, tissue, phase, markers=markers, is_busy=is_busy)
+
+
+def _predicted(
+    network: Any, variables: Variables | None, inputs: Array, shape: Shape, extent: Numeric
+) -> tuple[Array, Array | None]:
+    """The chance of a centre at each bin, and the logits of the markers."""
+    variables, inputs = jax.tree.map(
+        lambda x: x.astype(network.prediction_type), (variables, inputs)
+    )
+    apply = partial(network.apply, variables, inputs[None], inside_of(shape, extent)[None])
+    outputs = apply(method="with_markers") if getattr(network, "markers", 0) else (apply(), None)
     logits, markers = jax.tree.map(lambda x: x[0].astype(jnp.float32), outputs)
-    return Maps(image, jax.nn.sigmoid(logits), tissue, phase, markers=markers)
+    return jax.nn.sigmoid(logits), markers
 
 
 def list_peaks(
@@ -102,8 +129,21 @@ def list_peaks(
     score = response if maps.scale is None else response * maps.scale
     maxima = local_maxima(response, -jnp.inf, capacity, extent, wanted & (score > threshold))
     maxima = maxima._replace(values=score[tuple(maxima.voxels.T)])
-    measures = measures_at(maps, maxima.voxels, extent, grid)
+    measures = _measures_of(maxima, partial(measures_at, maps, extent=extent, grid=grid))
     return maxima, measures, jnp.where(wanted, score, -jnp.inf).max()
+
+
+def _measures_of(maxima: Maxima, measure: Callable[[Numeric], Measures]) -> Measures:
+    """Group by group, because most of the list is usually empty, and rays are slow to gather."""
+    capacity, ndim = maxima.voxels.shape
+    if capacity <= MEASURED_AT_ONCE:
+        return measure(maxima.voxels)
+    groups = jnp.pad(maxima.voxels, [(0, -capacity % MEASURED_AT_ONCE), (0, 0)])
+    groups = groups.reshape(-1, MEASURED_AT_ONCE, ndim)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure, groups[0]))
+    is_used = MEASURED_AT_ONCE * jnp.arange(len(groups)) < maxima.found
+    each = lax.map(lambda x: lax.cond(x[0], measure, lambda _: nothing, x[1]), (is_used, groups))
+    return Measures(*(lax.collapse(column, 0, 2)[:capacity] for column in each))
 
 
 def measures_at(maps: Maps, bins: Numeric, extent: Numeric, grid: Grid) -> Measures:

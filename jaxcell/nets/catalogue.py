@@ -36,7 +36,9 @@ def build_network(config: NetworkConfig, ndim: int, own: nn.Module | None = None
     (1, 8, 12)
     """
     if config.arch == "compact":
-        return CompactUNet(config.stride, config.widths, config.blocks, len(config.markers))
+        return CompactUNet(
+            config.stride, config.widths, config.blocks, len(config.markers), config.kernel
+        )
     if config.arch == CUSTOM and own:
         return Windowed(CustomModule(own), config.window, config.margin)
     if kind := SECTION_NETWORKS.get(config.arch):

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax import Array
 
@@ -42,6 +43,7 @@ class CompactUNet(nn.Module):
         widths: The channels of each level.
         blocks: The residual blocks at each stop on the way down and up again.
         markers: How many it tells apart, in `with_markers`.
+        kernel: That of the first layer, in strides. It is 3 or 1 along each axis, by default 3.
 
     >>> import jax
     >>> network, images = CompactUNet((2, 2), (8, 16), (1, 1, 1)), jnp.ones((1, 8, 12))
@@ -53,6 +55,7 @@ class CompactUNet(nn.Module):
     widths: Shape
     blocks: Shape
     markers: int = 0
+    kernel: Shape = ()
 
     @property
     def multiple(self) -> Shape:
@@ -62,17 +65,21 @@ class CompactUNet(nn.Module):
     @property
     def reach(self) -> Shape:
         """How far into an aligned block its map can differ from the whole image's."""
-        deepest, bins = len(self.widths) - 1, 1
+        deepest, strides = len(self.widths) - 1, np.array(self._first_reach)
         for stop, count in enumerate(self.blocks):
             size = 2 ** (deepest - abs(deepest - stop))
-            bins += -bins % size + count * size
-        return tuple(bins * s for s in self.stride)
+            strides += -strides % size + count * size
+        return tuple((strides * self.stride).tolist())
 
     @property
     def streams(self) -> bool:
         """Whether it can go slab by slab: in two levels, whose planes pair up as they lag."""
-        is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[0] % 2 == 1
-        return on_cpu() and is_usual and self.blocks[1] > 0
+        is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[1] > 0
+        return on_cpu() and is_usual and (self._first_reach[0] + self.blocks[0]) % 2 == 0
+
+    @property
+    def _first_reach(self) -> Shape:
+        return tuple(n // 2 for n in self.kernel or (3,) * len(self.stride))
 
     @property
     def working_bytes(self) -> float:
@@ -117,7 +124,7 @@ class CompactUNet(nn.Module):
 
     @nn.nowrap
     def _layers(self, weights: Weights, x: Array, planes: AllPlanes) -> Array:
-        size = in_3d((3,) * len(self.stride))
+        size = in_3d(self.kernel or (3,) * len(self.stride))
         kernel, bias = weights("stem", (*size, x.shape[-1], self.widths[0]))
         x = convolve(planes.around(x, size[0] // 2, 0), kernel)
         x = self._level(weights, nn.relu(x + bias) * planes.mask(0), planes, 0)

@@ -62,7 +62,7 @@ class Slab(AllPlanes):
 
     def around(self, x: Array, reach: int, level: int) -> Array:
         self.lag += reach << level
-        return self._continued(x, 2 * reach)
+        return self._continued(x, 2 * reach) if reach else x
 
     def across(self, x: Array, kernel: Array) -> Array:
         return across_planes(x, kernel)

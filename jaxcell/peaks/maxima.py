@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Integer
 
-from jaxcell._core.compiling import on_cpu
+from jaxcell._core.compiling import computed_once, on_cpu
 from jaxcell.peaks.arrays import Extent, FloatImage, Image, Scalar, as_float, inside_of
 
 
@@ -33,12 +33,14 @@ def maximum_filter(image: Image) -> FloatImage:
     [0.0, 2.0, 2.0, 2.0, 1.0]
     """
     image = as_float(image)
+    # Padded once and in place: XLA would test the bounds at every use.
+    wide = jnp.full(np.add(image.shape, 2), -jnp.inf, image.dtype)
+    wide = lax.dynamic_update_slice(wide, computed_once(image), (1,) * image.ndim)
     for axis, length in enumerate(image.shape):
-        widths = [(1, 1) if a == axis else (0, 0) for a in range(image.ndim)]
-        padded = jnp.pad(image, widths, constant_values=-jnp.inf)
-        before, after = (lax.slice_in_dim(padded, i, i + length, axis=axis) for i in (0, 2))
-        image = jnp.maximum(jnp.maximum(before, after), image)
-    return image
+        kept = jnp.asarray(computed_once(wide))
+        near = (lax.slice_in_dim(kept, i, i + length, axis=axis) for i in range(3))
+        wide = reduce(jnp.maximum, near)
+    return wide
 
 
 def window_maximum(image: Image, radii: Sequence[int]) -> FloatImage:
@@ -123,9 +125,9 @@ def _are_maxima(response: Array, extent: Array) -> Array:
 
     def plane(z: Array) -> Array:
         """One at a time stays in the cache."""
-        near = (response[jnp.clip(z + dz, 0, extent[0] - 1)] for dz in (-1, 0, 1))
+        near = [computed_once(response[jnp.clip(z + dz, 0, extent[0] - 1)]) for dz in (-1, 0, 1)]
         highest = maximum_filter(jnp.where(inside, reduce(jnp.maximum, near), -jnp.inf))
-        return inside & (z < extent[0]) & (response[z] == highest)
+        return inside & (z < extent[0]) & (near[1] == highest)
 
     return lax.map(plane, jnp.arange(len(response)))
 

@@ -10,12 +10,10 @@ from jax import Array, lax
 from jaxtyping import Float, Real
 
 from jaxcell._core import Lengths, Shape
-from jaxcell._core.compiling import Numeric, on_cpu
+from jaxcell._core.compiling import computed_once, on_cpu
 from jaxcell.peaks.arrays import Extent, FloatImage, Image, Scalar, as_float
 
 TRUNCATE = 3.0
-# Rows that one small matrix product filters.
-TILE = 32
 
 # For each axis, the weights of one Gaussian, or a row for each of several.
 Taps = Sequence[Array | np.ndarray]
@@ -82,48 +80,46 @@ def blur(image: Image, taps: Taps, extent: Extent | None = None) -> FloatImage:
     """
     image, taps = as_float(image), tuple(map(jnp.asarray, taps))
     extent = image.shape if extent is None else extent
-    if not on_cpu():
-        return blur_by_shifts(image, taps, extent)
-    return _by_planes(image, lambda z: blurred_plane(image, z, taps, extent))
+    return _by_planes(lambda near: _filtered(near, taps), image, taps, extent)
 
 
-def _by_planes(image: Array, plane: Callable[[Array | None], Array]) -> Array:
-    """All that is computed on the way to a plane stays in the cache."""
-    return plane(None) if image.ndim == 2 else lax.map(plane, jnp.arange(len(image)))
+def _by_planes(work: Callable[[Array], Array], image: Array, taps: Taps, extent: Extent) -> Array:
+    """`work` of the image with the mirrored margins that the taps need, which it takes off.
+
+    A CPU takes a stack plane by plane, so that all that is computed on the way stays in the cache.
+    """
+    reach = [weights.shape[-1] // 2 for weights in taps]
+    if image.ndim == 2 or not on_cpu():
+        return work(_with_margins(image, reach, extent))
+    wide = _with_margins(image, [0, *reach[1:]], extent)
+
+    def plane(z: Array) -> Array:
+        near = mirrored(z + jnp.arange(-reach[0], reach[0] + 1), extent[0])
+        return work(computed_once(jnp.take(wide, near, 0, mode="clip")))[0]
+
+    return lax.map(plane, jnp.arange(len(image)))
 
 
-def blur_by_shifts(image: Array, taps: Taps, extent: Extent) -> Array:
-    """For an accelerator, where exact matrix products are slower and take seconds to compile."""
-    for axis, (length, weights) in enumerate(zip(image.shape, taps, strict=True)):
-        half = len(weights) // 2
-        index = mirrored(jnp.arange(-half, length + half), extent[axis])
-        padded = lax.optimization_barrier(jnp.take(image, index, axis, mode="clip"))
-        shifted = (lax.slice_in_dim(padded, i, i + length, axis=axis) for i in range(len(weights)))
-        image = reduce(jnp.add, (weights[i] * each for i, each in enumerate(shifted)))
-    return image
+def _with_margins(image: Array, reach: list[int], extent: Extent) -> Array:
+    """Written in place, which is several times faster than gathering all of the image."""
+    wide = jnp.zeros(np.add(image.shape, np.multiply(reach, 2)), image.dtype)
+    wide = lax.dynamic_update_slice(wide, image, reach)
+    for axis, width in enumerate(reach):
+        for first in (-width, extent[axis]) if width else ():
+            rows = width + mirrored(first + jnp.arange(width), extent[axis])
+            margin = computed_once(jnp.take(wide, rows, axis, mode="clip"))
+            wide = lax.dynamic_update_slice_in_dim(wide, margin, width + first, axis)
+    return wide
 
 
-def blurred_plane(image: Array, z: Array | None, taps: Taps, extent: Extent) -> Array:
-    """By small banded matrices, many times faster on a CPU than the rest. In 2D, `z` is None."""
-    if z is not None:
-        half = len(taps[0]) // 2
-        near = (image[mirrored(z + i, extent[0])] for i in range(-half, half + 1))
-        image = reduce(jnp.add, (taps[0][i] * plane for i, plane in enumerate(near)))
-    for axis in -2, -1:
-        image = _filtered(image, taps[axis], extent[axis], axis)
-    return image
-
-
-def _filtered(plane: Array, weights: Numeric, extent: Scalar, axis: int) -> Array:
-    (rows, columns), half = plane.shape, len(weights) // 2
-    tiles = np.arange(0, plane.shape[axis], TILE)[:, None] + np.arange(-half, TILE + half)
-    tap = np.arange(TILE + 2 * half) - np.arange(TILE)[:, None]
-    band = jnp.where((tap >= 0) & (tap <= 2 * half), weights[tap.clip(0, 2 * half)], 0)
-    taken = jnp.take(plane, mirrored(jnp.asarray(tiles), extent), axis, mode="clip")
-    if axis == -2:
-        bands = jnp.broadcast_to(band, (len(tiles), *band.shape))
-        return (bands @ taken).reshape(-1, columns)[:rows]
-    return (taken.reshape(-1, band.shape[1]) @ band.T).reshape(rows, -1)[:, :columns]
+def _filtered(wide: Array, taps: Taps) -> Array:
+    """Sums of shifted slices, which beat convolutions of one channel on every device."""
+    for axis, weights in enumerate(map(computed_once, taps)):
+        length = wide.shape[axis] - len(weights) + 1
+        shifted = (lax.slice_in_dim(wide, i, i + length, axis=axis) for i in range(len(weights)))
+        terms = (weights[i] * each for i, each in enumerate(shifted))
+        wide = jnp.asarray(computed_once(reduce(jnp.add, terms)))
+    return wide
 
 
 def difference_of_gaussians(
@@ -148,19 +144,15 @@ def difference_of_gaussians(
     image, taps = as_float(image), tuple(map(jnp.asarray, taps))
     extent = image.shape if extent is None else extent
 
-    def strongest(blurred: Callable[[Taps], Array], shape: Shape) -> Array:
+    def strongest(wide: Array) -> Array:
         def next_scale(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             finer, best = state
-            coarser = blurred(tuple(weights[i] for weights in taps))
+            coarser = _filtered(wide, [weights[i] for weights in taps])
             return coarser, jnp.maximum(finer - coarser, best)
 
-        lowest = jnp.full(shape, -jnp.inf, image.dtype)
+        margins = [weights.shape[1] - 1 for weights in taps]
+        lowest = jnp.full(np.subtract(wide.shape, margins), -jnp.inf, image.dtype)
         count = len(taps[0]) if scales is None else scales + 1
         return lax.fori_loop(0, count, next_scale, (lowest, lowest))[1]
 
-    if not on_cpu():
-        return strongest(lambda own: blur_by_shifts(image, own, extent), image.shape)
-    return _by_planes(
-        image,
-        lambda z: strongest(lambda own: blurred_plane(image, z, own, extent), image.shape[-2:]),
-    )
+    return _by_planes(strongest, image, taps, extent)

@@ -199,6 +199,7 @@ class PretrainingConfig:
     training: TrainingConfig = dataclasses.field(default_factory=TrainingConfig)
     seed: int = 0
     dark: bool | None = None
+    distilled: bool = False
     real: tuple[RealSet, ...] = ()
 
     def __post_init__(self) -> None:

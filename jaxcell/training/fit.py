@@ -17,6 +17,7 @@ from jaxcell.nets import Variables
 from jaxcell.training.checkpoints import Checkpoints, Position
 from jaxcell.training.config import TrainingConfig
 from jaxcell.training.design import patch_shape
+from jaxcell.training.distilling import taught
 from jaxcell.training.examples import Store
 from jaxcell.training.labelled import LabelledImage
 from jaxcell.training.optimisers import schedule_for
@@ -33,11 +34,12 @@ LOSS_COLUMNS = ("step", "loss", "validation_loss", "learning_rate")
 
 @dataclass(frozen=True)
 class FitOptions:
-    """What a run may use: time up to `deadline`, checkpoints, and a folder to stream from."""
+    """What a run may use. `stream_from` is a folder, and `teacher` a model to learn from."""
 
     deadline: float = math.inf
     checkpoints: Checkpoints | None = None
     stream_from: Path | None = None
+    teacher: Model | None = None
 
 
 class Fitted(NamedTuple):
@@ -124,12 +126,12 @@ class _Run:
     def finish(self, sampler: PatchSampler) -> Any:
         """The variables to keep."""
         at, checkpoints, progress = self.at, self.options.checkpoints, Progress("Training")
-        batch, began, started = sampler.batch(at.step), None, time.monotonic()
+        batch, began, started = self._batch(sampler, at.step), None, time.monotonic()
         while at.steps is None or at.step < at.steps:
             share = float(schedule_for(at.steps, self.config.restart_steps)(at.step))
             when = np.array([self.config.seed, at.step], np.uint32)
             self.state, loss = self.trainer.take_step(self.state, batch, when, share * self.rate)
-            batch = sampler.batch(at.step + 1)  # while the device works
+            batch = self._batch(sampler, at.step + 1)  # while the device works
             at.losses.append(last := float(loss))
             at.step += 1
             if not math.isfinite(last):
@@ -150,6 +152,10 @@ class _Run:
             ):
                 checkpoints.save(at, (self.state, self.best))
         return jax.device_get(self.state[0]) if self.best is None else self.best
+
+    def _batch(self, sampler: PatchSampler, step: int) -> Batch:
+        batch, teacher = sampler.batch(step), self.options.teacher
+        return taught(batch, teacher) if teacher else batch
 
     def _settle_length(self) -> float:
         """Fix a timed run's steps when it is half over. Gives the share that is done."""

@@ -1,0 +1,77 @@
+"""A cheap pass before the network: where does the image show more than its own noise?
+
+Only there can a cell be. The test knows nothing of what a model looks for, so anything passes it
+that is brighter or darker than its surroundings, in any channel. Empty medium does not.
+"""
+
+import math
+from functools import reduce
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcell._core import Grid, Shape
+from jaxcell._core.compiling import Numeric, computed_once
+from jaxcell.models.contrast import Pooling, Tissue
+from jaxcell.peaks import gaussian_taps, window_maximum
+from jaxcell.peaks.arrays import inside_of
+
+# By rank, in deviations of the noise, over a place the size of a cell. It is about the highest
+# that the noise of one block reaches, so no detector could trust a cell that is fainter.
+LEAST_DEVIATIONS = {2: 5.0, 3: 6.5}
+# In diameters: σ of the sum across planes, and how far along z a place that passes counts.
+ACROSS_PLANES, PLANES_BESIDE = 0.35, 1.0
+# And how far within its plane.
+POOLS_BESIDE = 3
+
+
+def deviations(tissue: Tissue, pooling: Pooling) -> Numeric:
+    """How far each square of four pools lies from the tissue's level, in units of its noise."""
+    noise = tissue.noise / math.sqrt(math.prod(pooling.size))
+    each = computed_once(jnp.clip((tissue.mean - tissue.level) / (noise + 1e-30), -1e6, 1e6))
+    rows = each[..., 1:, :] + each[..., :-1, :]
+    return (rows[..., 1:] + rows[..., :-1]) / 2
+
+
+def screen_reach(grid: Grid) -> Shape:
+    """In bins."""
+    depth = [len(_plane_weights(grid)) // 2 + _planes_beside(grid)][: grid.ndim - 2]
+    return (*depth, *(POOLS_BESIDE * size for size in Pooling.of(grid).size))
+
+
+def busy_pools(squares: Array, phase: Numeric, extent: Numeric, grid: Grid) -> Array:
+    """A mask of a block's pools, from the `deviations` of its planes, by (z,) channel, y and x.
+
+    Pools lie on a grid that is fixed to the volume, so every block decides alike.
+    """
+    if grid.ndim == 3:
+        weights, planes = _plane_weights(grid), len(squares)
+        squares = jnp.where(jnp.arange(planes)[:, None, None, None] < extent[0], squares, 0)
+        wide = computed_once(jnp.pad(squares, [(len(weights) // 2,) * 2, *[(0, 0)] * 3]))
+        squares = reduce(jnp.add, (w * wide[i : i + planes] for i, w in enumerate(weights)))
+    passes = computed_once((jnp.abs(squares) > LEAST_DEVIATIONS[grid.ndim]).any(axis=-3))
+    rows = passes[..., 1:, :] | passes[..., :-1, :]
+    pools = rows[..., 1:] | rows[..., :-1]
+    ends = -((-extent[-2:] - phase) // np.array(Pooling.of(grid).size))
+    pools &= inside_of(pools.shape, jnp.concatenate([extent[:-2], ends]))
+    beside = (_planes_beside(grid), POOLS_BESIDE, POOLS_BESIDE)[-grid.ndim :]
+    return window_maximum(pools.astype(jnp.float32), beside) > 0
+
+
+def at_bins(pools: Array, phase: Numeric, shape: Shape, grid: Grid) -> Array:
+    """Each pool's value at the bins of a block of this shape."""
+    for axis, size in zip((-1, -2), Pooling.of(grid).size[::-1], strict=True):
+        spread = computed_once(jnp.repeat(pools, size, axis))
+        pools = lax.dynamic_slice_in_dim(spread, phase[axis], shape[axis], axis)
+    return pools
+
+
+def _plane_weights(grid: Grid) -> np.ndarray:
+    """They leave white noise as loud as it is."""
+    weights = gaussian_taps(np.array([[ACROSS_PLANES * grid.cell[0]]]))[0][0]
+    return weights / np.linalg.norm(weights)
+
+
+def _planes_beside(grid: Grid) -> int:
+    return math.ceil(PLANES_BESIDE * grid.cell[0])
