@@ -6,11 +6,10 @@ from jaxcell._core import Cells, InputError, LengthsLike, PathLike, log, positiv
 from jaxcell._core.classes import markers_in
 from jaxcell._core.types import ManyPoints, Names
 from jaxcell.detection.colocalisation import Side, check_same_tissue, colocalised
-from jaxcell.detection.filtering import with_all_columns
 from jaxcell.evaluation.scoring import pairs_of
 from jaxcell.io import local_paths
 from jaxcell.io.cell_tables import TableOutput
-from jaxcell.io.located import points_name
+from jaxcell.io.located import points_name, with_all_columns
 
 
 def colocalise(

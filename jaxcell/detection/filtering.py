@@ -10,9 +10,13 @@ import numpy as np
 
 from jaxcell._core import Cells, InputError, LengthsLike, log
 from jaxcell._core.cells import MEASURES
-from jaxcell._core.classes import CLASS
 from jaxcell.io import is_path
-from jaxcell.io.located import classes_of, context_of, marks_of, points_name, read_cells
+from jaxcell.io.located import (
+    classes_of,
+    marks_of,
+    points_name,
+    with_all_columns,
+)
 from jaxcell.io.points.marks import Context
 from jaxcell.io.tables import find_column
 
@@ -85,13 +89,3 @@ def within_limits(
     }
     log.info("%s: kept %d of %d cells", name, keep.sum(), len(cells))
     return replace(cells, record=record).subset(keep, reason)
-
-
-def with_all_columns(table: Any, voxel_size: LengthsLike | None) -> Cells:
-    if isinstance(table, Cells):
-        return table
-    cells = read_cells(table, voxel_size=voxel_size)
-    others = marks_of(table, context_of([table], voxel_size, None)).others
-    every = others.read() if others else {}
-    more = {name: v for name, v in every.items() if name.lower() not in (*MEASURES, CLASS)}
-    return replace(cells, descriptors=cells.descriptors | more)

@@ -34,6 +34,7 @@ WIDTHS = {2: np.geomspace(5, 160, 11), 3: np.geomspace(3.5, 80, 10)}
 WINDOW = {2: (320, 320), 3: (32, 80, 80)}
 MAX_TRIAL_VOXELS = 1 << 25
 MAX_IMAGES = 4
+NEARLY_AS_SURE, MEASURINGS = 0.85, 3
 # Neighbours and soft rims make a cell measure this share of the diameter that people give.
 MEASURED_SHARE = 0.86
 
@@ -131,26 +132,39 @@ def guess_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None) -
     finest = min(volumes[0].known_voxel_size)
     widest = min(np.sort(np.multiply(v.shape, v.known_voxel_size))[-2] for v, _ in places) / 2
     sizes = [size for size in finest * WIDTHS[volumes[0].ndim] if size <= widest]
-    trials = {
-        (size, side): _try(places, model, size, side)
-        for size in sizes
-        for side in ([False, True] if dark is None else [dark])
-    }
-    (size, side), best = max(
-        trials.items(), key=lambda item: item[1].sureness, default=((0, False), _Trial(0, 0))
-    )
+    sides = [False, True] if dark is None else [dark]
+    trials = {side: [_try(places, model, size, side) for size in sizes] for side in sides}
+    side = max(sides, key=lambda side: max(trials[side], default=_Trial(0, 0)))
+    size, best = _widest_of_the_best(sizes, trials[side])
+    if dark is None and side and best.sureness:  # packed unstained cells pass for dark ones
+        side = looks_dark((Frame.for_cells(v, model.card, size) for v, _ in places), model)
+        size, best = _widest_of_the_best(sizes, trials[side])
     # Enlarged noise can pass for small cells, but has no contrast in the image itself.
     if not best.sureness or not any(
-        Frame.for_cells(v, model.card, size).levels(side).contrast for v, _ in places
+        Frame.for_cells(volume, model.card, each).levels(side).contrast
+        for each in sizes[sizes.index(size) :: -1]
+        for volume, _ in places
     ):
         raise InputError(
             f"A sample of {volumes[0].name} shows no cells to take a size from. "
             "Give `diameter` in µm."
         )
-    diameter = _try(places, model, max(best.diameter, sizes[0]), side).diameter or best.diameter
+    diameter = best.diameter
+    for _ in range(MEASURINGS):  # what is measured leans towards the size that was tried
+        diameter = _try(places, model, max(diameter, sizes[0]), side).diameter or diameter
     diameter = float(f"{max(diameter, sizes[0]):.3g}")
     log.warning("The cells' diameter looks like %g µm; `diameter` overrides this.", diameter)
     return diameter
+
+
+def _widest_of_the_best(sizes: Sequence[float], trials: Sequence[_Trial]) -> tuple[float, _Trial]:
+    """Parts of cells, such as nucleoli and knots of processes, pass for small cells."""
+    if not trials:
+        return 0, _Trial(0, 0)
+    index = trials.index(best := max(trials))
+    while index + 1 < len(trials) and trials[index + 1].sureness > NEARLY_AS_SURE * best.sureness:
+        index += 1
+    return sizes[index], trials[index]
 
 
 class _Found(NamedTuple):

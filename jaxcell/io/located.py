@@ -21,7 +21,7 @@ from jaxcell.io.images import Volume, open_image
 from jaxcell.io.outputs import digest
 from jaxcell.io.places import is_path
 from jaxcell.io.points import as_rank, read_marks
-from jaxcell.io.points.marks import Context, Marks
+from jaxcell.io.points.marks import Columns, Context, Marks
 from jaxcell.io.points.plain import read_columns
 from jaxcell.io.source import Source
 from jaxcell.io.tables import is_data_frame
@@ -178,10 +178,31 @@ def read_cells(
 ) -> Cells:
     """A result as `detect` returned it, or any file of points with NaN for what it lacks."""
     marks, image = located(path, voxel_size, marker_origin, 3)
-    record, missing = image.record, np.full(len(marks.positions), np.nan)
+    return _as_cells(path, marks, image, _measures(marks))
+
+
+def with_all_columns(table: Any, voxel_size: LengthsLike | None) -> Cells:
+    """Like `read_cells`, with the table's further columns as descriptors."""
+    if isinstance(table, Cells):
+        return table
+    marks, image = located(table, voxel_size, None, 3)
+    every = marks.others.read() if marks.others else {}
+    measures = {n.lower(): v for n, v in every.items() if n.lower() in MEASURES}
+    if any(values.dtype.kind != "f" for values in measures.values()):
+        measures = _measures(marks)  # which names the row that has no number
+    cells = _as_cells(table, marks, image, {n: v.astype(float) for n, v in measures.items()})
+    more = {name: v for name, v in every.items() if name.lower() not in (*MEASURES, CLASS)}
+    return replace(cells, descriptors=cells.descriptors | more)
+
+
+def _measures(marks: Marks) -> Columns:
     others = marks.others
     names = [name for name in MEASURES if others and name in map(str.lower, others.names)]
-    columns = others.read(*names) if others and names else {}
+    return others.read(*names) if others and names else {}
+
+
+def _as_cells(path: Any, marks: Marks, image: ImageGeometry, columns: Columns) -> Cells:
+    record, missing = image.record, np.full(len(marks.positions), np.nan)
     score, radius, intensity, contrast = (columns.get(name, missing) for name in MEASURES)
     if not record and is_path(path) and (beside := image_of(Path(path))):
         record = {"input": str(beside), "shape": image.shape}

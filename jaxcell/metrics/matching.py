@@ -26,7 +26,7 @@ def candidate_pairs(found: Found, truth: Truth, max_distance: float) -> sparse.c
     if not len(found) or not len(truth):
         return sparse.csr_array((len(found), len(truth)))
     reach = max_distance * (1 + 1e-9)  # a pair at exactly the distance counts, despite rounding
-    true_tree = KDTree(truth)
+    true_tree = _tree(truth)
     probes = found[:: -(-len(found) // 200)]
     expected = true_tree.query_ball_point(probes, reach, return_length=True).mean() * len(found)
     if expected > MAX_CANDIDATE_PAIRS:
@@ -34,10 +34,15 @@ def candidate_pairs(found: Found, truth: Truth, max_distance: float) -> sparse.c
             f"About {expected:.1e} pairs lie within {max_distance:g} µm, and the limit is "
             f"{MAX_CANDIDATE_PAIRS:.0e}. Check `max_distance` and `voxel_size`: both are in µm."
         )
-    pairs = KDTree(found).sparse_distance_matrix(true_tree, reach, output_type="ndarray")
+    pairs = _tree(found).sparse_distance_matrix(true_tree, reach, output_type="ndarray")
     weights = 1 + pairs["v"] / reach
     rows, columns = pairs["i"].astype(np.int32), pairs["j"].astype(np.int32)
     return sparse.csr_array((weights, (rows, columns)), shape=(len(found), len(truth)))
+
+
+def _tree(points: np.ndarray) -> KDTree:
+    """For one use, a balanced tree takes longer to build than it saves."""
+    return KDTree(points, balanced_tree=False, compact_nodes=False)
 
 
 def most_pairs(graph: sparse.csr_array) -> np.ndarray:

@@ -68,7 +68,11 @@ def _other_columns(table: Table, axes: list[int], *names: str) -> Columns:
         return dict(zip(names, table.numbers([*wanted, *axes], gaps=True).T, strict=False))
     others = [i for i, name in enumerate(table.header) if name and i not in axes]
     first = next(table.records(), (0, table.header))[1]
-    numeric = [i for i in others if is_number(first[i]) and table.header[i].lower() != CLASS]
+    numeric = [
+        i
+        for i in others
+        if (is_number(first[i]) or is_missing(first[i])) and table.header[i].lower() != CLASS
+    ]
     columns = {}
     with suppress(InputError):  # text further down
         columns = dict(zip(numeric, table.numbers([*numeric, *axes], gaps=True).T, strict=False))
