@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
+import brain
 import numpy as np
 import tensorstore
 from datasets import SETS, first_image
@@ -32,6 +33,7 @@ class Case(NamedTuple):
     make: Callable[..., Job]
     peers: dict = {}  # noqa: RUF012
     scales: tuple = (1,)
+    through_api: bool = True
 
 
 @cache
@@ -75,6 +77,21 @@ def search(folder, scale, args, shape, size=SIZE, diameter=DIAMETER, **more):
         source = stored(folder, image)
     part = image[:128, :512, :512] if image.ndim == 3 else image[:1024, :1024]
     return Job([source], None if args.gpu else output, options, image.size / 1e6, part=part.copy())
+
+
+def whole_brain(folder, scale, args, suffix="", **options):
+    """Its files are made once for all its cases, or on an accelerator read into one array."""
+    planes, known = args.shared / "brain", SETS[brain.NAME]
+    options |= {"voxel_size": known.voxel_size, "diameter": known.diameter}
+    if not planes.exists():
+        brain.write_planes(planes, args.data)
+    if suffix == ".npy":
+        np.save(planes.with_suffix(suffix), jaxcell.open_image(planes, options["voxel_size"])[...])
+    elif suffix:
+        jaxcell.convert(planes, planes.with_suffix(suffix), voxel_size=options["voxel_size"])
+    size, part = np.prod(brain.SHAPE) / 1e6, mirrored(brain.texture(args.data), (128, 512, 512))
+    output = None if args.gpu else "cells.csv"
+    return Job([planes.with_suffix(suffix)], output, options, size, part=part)
 
 
 def small_images(folder, scale, args, size, sides, count=500):
@@ -149,6 +166,50 @@ def scoring(folder, scale, args):
     return job._replace(inputs=[*job.inputs, cell_table(folder, scale, "truth.csv", jitter=1)])
 
 
+def pairing(folder, scale, args):
+    return scoring(folder, scale, args)._replace(output="both.csv")
+
+
+def demo_study(folder, scale):
+    """The demonstration's, with each animal so many times."""
+    jaxcell.demo_brains(study := folder / "study")
+    header, *rows = (study / "samples.csv").read_text().splitlines()
+    copies = (f"c{i}{row}" if i else row for i in range(scale) for row in rows)
+    lines = (line.rpartition(",")[0] for line in (header, *copies))
+    (study / "samples.csv").write_text("\n".join(lines))
+    return study
+
+
+def studying(folder, scale, args):
+    return Job([demo_study(folder, scale) / "study.toml"], "results", {}, 8 * scale, "brain")
+
+
+def registered(folder):
+    study = demo_study(folder, 1)
+    options = {"atlas": study / "atlas", "orientation": "sal", "channel": 0}
+    jaxcell.register(study / "brains/m1.tif", folder / "registered", **options)
+    return study
+
+
+def mapping_heat(folder, scale, args):
+    study, rng, rows = registered(folder), np.random.default_rng(0), ["group,cells,registration"]
+    cells = jaxcell.read_points(study / "truth/m1.csv")
+    for i in range(12):
+        points = rng.choice(cells, 10_000 * scale) + rng.uniform(-1, 1, (10_000 * scale, 3))
+        np.savetxt(folder / f"{i}.csv", points.clip(0), "%.2f", ",", header="z,y,x", comments="")
+        rows.append(f"g{i // 6},{i}.csv,registered")
+    (folder / "sheet.csv").write_text("\n".join(rows))
+    options = {"group": "group", "voxel_size": 8}
+    return Job([folder / "sheet.csv"], "maps", options, 0.12 * scale, "Mcell")
+
+
+def warping(folder, scale, args):
+    image = jaxcell.open_image(registered(folder) / "brains/m1.tif", channel=1)[...]
+    image = np.kron(image, np.ones((3 * scale, 3, 3), image.dtype))
+    options = {"registration": folder / "registered"}
+    return Job([stored(folder, image)], "warped.tif", options, image.size / 1e6)
+
+
 def reporting(folder, scale, args):
     """A run's own record and image, with many more cells than that run found."""
     image = stored(folder, mirrored(tissue()[0], (100, 1000, 1000)))
@@ -193,17 +254,23 @@ LARGE, ODD, BOTH, PLANE = (500, 1000, 1000), (131, 613, 719), (1, 10), (0.5, 0.5
 HUMAN = {"size": (3.6, 3.6, 3.6), "diameter": 18}
 UNET = {"unet": None}
 CASES = {
-    "embryo": detect(LARGE, {"unet": 25, "stardist": 10}, like="embryo"),
-    "light-sheet": detect(LARGE, {"unet": 15, "stardist": 10}, like="nuclei-lightsheet"),
+    "whole brain": Case("detect", partial(whole_brain, memory="12GB"), {"unet": 60}),
+    "whole brain, OME-Zarr": Case(
+        "detect", partial(whole_brain, suffix=".ome.zarr"), {"unet": 60}, through_api=False
+    ),
+    "whole brain in 2 GB": Case("detect", partial(whole_brain, memory="2GB"), through_api=False),
+    "embryo": detect(LARGE, {"unet": 60, "stardist": 10}, like="embryo"),
+    "light-sheet": detect(LARGE, {"unet": 32, "stardist": 10}, like="nuclei-lightsheet"),
+    "c-Fos": detect(LARGE, {"unet": 20}, like="cfos-lightsheet"),
     "embryo, no model": detect(LARGE, {"blob_dog": 20}, like="embryo", model="none"),
     "light-sheet, no model": detect(
-        LARGE, {"blob_dog": 20}, like="nuclei-lightsheet", model="none"
+        LARGE, {"blob_dog": 30}, like="nuclei-lightsheet", model="none"
     ),
-    "c-Fos": detect((200, 1000, 1000), UNET, like="cfos-lightsheet"),
+    "c-Fos, no model": detect(LARGE, {"blob_dog": 15}, like="cfos-lightsheet", model="none"),
     "cells 5 voxels wide": detect((400, 600, 600), {"unet": 5}, **HUMAN),
     "one small volume": detect((64, 128, 128), like="nuclei-lightsheet"),
     "odd shape": detect((41, 613, 719), UNET, BOTH),
-    "thin": detect((7, 2903, 2801), UNET),
+    "thin": detect((7, 2903, 2801), {"unet": 12}),
     "deep": detect((5003, 101, 113), UNET),
     "sparse": detect(ODD, UNET, fill=0.001),
     "dense": detect(ODD, UNET, fill=0.35),
@@ -225,6 +292,7 @@ CASES = {
     "convert an image": Case("convert", converting, {}, BOTH),
     "convert points": Case("convert", partial(on_cells, output="a.xml"), {}, BOTH),
     "evaluate": Case("evaluate", scoring, {}, BOTH),
+    "colocalise": Case("colocalise", pairing, {}, BOTH),
     "filter": Case("filter", partial(on_cells, output="kept.csv", threshold=0.5), {}, BOTH),
     "map": Case("map", partial(on_cells, output="map.tif"), {}, BOTH),
     "register": Case("register", registering, {}, BOTH),
@@ -232,10 +300,14 @@ CASES = {
     "layers": Case("layers", partial(on_cells, output="l", regions=2, thickness=250), {}, BOTH),
     "stereology": Case("stereology", partial(on_cells, output="s", frame=50, grid=150), {}, BOTH),
     "cohort": Case("cohort", cohort, {}, BOTH),
+    "warp": Case("warp", warping, {}, BOTH),
+    "heatmap": Case("heatmap", mapping_heat, {}, BOTH),
+    "study": Case("study", studying, {}, BOTH, through_api=False),
     "report": Case("report", reporting, {}, BOTH),
 }
 # From host memory. These need only what JAX's own images bring, and PyTorch and CuPy for the peer.
 GPU_CASES = {
+    "whole brain": Case("detect", partial(whole_brain, suffix=".npy"), {"unet_gpu": 10}),
     "embryo": detect((1260, 2520, 2520), {"unet_gpu": 10}, like="embryo"),
     "light-sheet": detect((1260, 2520, 2520), {"unet_gpu": 10}, like="nuclei-lightsheet"),
     "against the CPU": detect((128, 512, 512), like="nuclei-lightsheet"),

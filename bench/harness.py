@@ -17,10 +17,15 @@ from scipy.spatial import KDTree
 
 HERE = Path(__file__).parent
 BASELINE = [sys.executable, "-c", "import jax.numpy as jnp; jnp.zeros(1).block_until_ready()"]
-# Shares of the baseline's time, of a large image's rate, and of the usual input's time.
-HELP, SMALL_VOLUME, SMALL_IMAGES, TENFOLD = 0.6, 5, 0.5, 12
-GPU_MVOXELS = 2000
-LARGE_TWIN = {"500 small planes": "one large plane", "500 small volumes": "odd shape × 10"}
+# Shares of the baseline's time, and of the usual input's.
+HELP, SMALL_VOLUME, TENFOLD = 0.6, 5, 12
+GPU_MVOXELS = {"whole brain": 8000, "embryo": 2000, "light-sheet": 2000}
+# A case, and the share of another's rate that it should reach.
+SHARES = {
+    "500 small planes": ("one large plane", 0.7),
+    "500 small volumes": ("odd shape × 10", 0.7),
+    "whole brain in 2 GB": ("whole brain", 0.8),
+}
 # Calls longer than this are not repeated: their compiling hardly counts.
 LONG_SECONDS = 10
 
@@ -86,8 +91,9 @@ def measure(name, case, scale, args):
                     break
             if job.output and job.output.endswith(".html"):
                 row["page_mb"] = (folder / "c0" / job.output).stat().st_size / 1e6
-        row |= probe(case.function, job, folder, 1 + (row.get("command_s", 0) < LONG_SECONDS))
-        row["rate"] = job.amount / row.get("command_s", row["steady_s"])
+        if case.through_api:
+            row |= probe(case.function, job, folder, 1 + (row.get("command_s", 0) < LONG_SECONDS))
+        row["rate"] = job.amount / (row.get("command_s") or row["steady_s"])
         row["ratios"] = {
             peer: row["rate"] / peer_rate(peer, job, folder, args)
             for peer in (case.peers if args.peers_python else ())
@@ -106,7 +112,7 @@ def targets(rows, cases, start):
             if target := cases[name.removesuffix(" × 10")].peers[peer]:
                 yield f"{name}, over `{peer}`", ratio, target, True
         if "unet_gpu" in row["ratios"]:
-            yield f"{name}, Mvoxel/s", row["rate"], GPU_MVOXELS, True
+            yield f"{name}, Mvoxel/s", row["rate"], GPU_MVOXELS[name], True
         if name == "one small volume":
             yield (
                 f"{name}, over starting JAX",
@@ -114,17 +120,20 @@ def targets(rows, cases, start):
                 SMALL_VOLUME,
                 False,
             )
-        if twin := rows.get(LARGE_TWIN.get(name)):
+        twin, share = SHARES.get(name, (None, None))
+        if twin in rows:
             yield (
-                f"{name}, share of a large one's rate",
-                row["rate"] / twin["rate"],
-                SMALL_IMAGES,
+                f"{name}, share of the rate of {twin}",
+                row["rate"] / rows[twin]["rate"],
+                share,
                 True,
             )
         if "agreement" in row:
             yield "Cells that the CPU finds too", row["agreement"], 0.999, True
     growths = {
-        name: max(rows[f"{name} × 10"][key] / row[key] for key in ("command_s", "first_s"))
+        name: max(
+            rows[f"{name} × 10"][key] / row[key] for key in ("command_s", "first_s") if key in row
+        )
         for name, row in rows.items()
         if f"{name} × 10" in rows
     }
@@ -145,11 +154,12 @@ def cell(value):
 
 
 def line_of(name, row):
+    row = {"first_s": None, "steady_s": None, "compilations": 0, "stages_s": {}} | row
     stages = sorted(row["stages_s"].items(), key=lambda stage: -stage[1])[:3]
     return [
         name,
         f"{row['amount']:.3g} {row['unit']}",
-        *(row.get("command_s"), row["rate"], row.get("gb", row["api_gb"])),
+        *(row.get("command_s"), row["rate"], row.get("gb") or row["api_gb"]),
         *(row["first_s"], row["steady_s"] if row["steady_s"] != row["first_s"] else None),
         f"{row['compile_s']:.1f} ({row['compilations']})" if row["compilations"] else "",
         ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in stages if seconds >= 0.05),
@@ -165,6 +175,8 @@ def main():
     parser.add_argument("--only", nargs="+", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--json", type=Path, default=Path("speed.json"))
     args = parser.parse_args()
+    args.shared = Path((shared := tempfile.TemporaryDirectory()).name)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start compiles JAX's source
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     machine = {"processor": processor()} | json.loads(run(sys.executable, HERE / "probe.py")[0])
     print(
@@ -182,6 +194,7 @@ def main():
             rows[title] = measure(name, cases[name], scale, args)
             print(*map(cell, line_of(title, rows[title])), sep=" | ", file=sys.stderr, flush=True)
             args.json.write_text(json.dumps({"machine": machine, "start": start, "cases": rows}))
+    shared.cleanup()
     aims = [
         [
             what,

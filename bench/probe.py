@@ -36,6 +36,8 @@ STAGES = {
     "segment": SEARCH | {"outlining": ["segmentation.results:Segmentation.finish"]},
     "train": FITTING,
     "crossval": FITTING,
+    "colocalise": READING | {"matching": ["detection.colocalisation:match_points"]},
+    "heatmap": READING | DRAWING,
     "evaluate": READING | {"matching": ["metrics.matching:Comparison.scores"]},
     "map": READING | DRAWING,
     "register": {"shrinking": ["atlas.registration:shrunk"], "ANTs": ["atlas.alignment:align"]},

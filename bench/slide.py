@@ -11,7 +11,7 @@ from datasets import SETS, hardware, run, verdict
 from imageio.v3 import imread
 from whole_brain import MEMORY, at_most, measured
 
-NAME, TILE, TARGET = "nissl-mouse", 256, 5
+NAME, TILE, TARGET = "nissl-mouse", 256, 6
 
 
 def write_slide(path, images, side):

@@ -41,8 +41,8 @@ def main():
         for name, call, voxels in ("unet", predict, volume.size), ("unet_step", step, patches.size):
             ours = voxels / best_seconds(call, 6) / 1e6
             theirs = float(run(*peer, name, saved, "--voxel-size", 1, 1, 1, "--diameter", 5)[0])
-            target = f" ({verdict(ours / theirs, 1)})" * (name == "unet")
-            print(f"{name}: {ours:.2f} against {theirs:.2f} Mvoxel/s, {ours / theirs:.2f}x{target}")
+            rates = f"{ours:.2f} against {theirs:.2f} Mvoxel/s"
+            print(f"{name}: {rates}, {ours / theirs:.2f}x ({verdict(ours / theirs, 1)})")
 
 
 if __name__ == "__main__":

@@ -84,7 +84,10 @@ def _check_proportions(sample: Brain, template: Brain, code: str, best: float, n
     if stretch.max() / stretch.min() < MAX_STRETCH:
         return
     mended = Brain.of(upright.values, upright.extent / stretch, name)
-    if place(mended, template, COARSE).correlation > best + PROMISING:
+    if place(mended, template, COARSE).correlation <= best + PROMISING:
+        return
+    # On the coarse grid only the outline counts, and a stretched upper half has that of a brain.
+    if place(mended, template).correlation > place(upright, template).correlation + PROMISING:
         wrong = stretch[axis_order(STANDARD, code)].round(1).tolist()
         raise InputError(
             f"{name} has the shape of a brain that is stretched by {times(wrong)} along z, y and "
