@@ -14,6 +14,7 @@ LAYOUT = ("NDHWC", "DHWIO", "NDHWC")
 NETWORKS = {
     "compact-2d": nets.CompactUNet((2, 3), (8, 12), (1, 2, 1)),
     "compact-2d-deep": nets.CompactUNet((2, 2), (6, 8, 8), (1, 1, 2, 1, 1)),
+    "compact-flat": nets.CompactUNet((1, 2, 2), (4, 8), (0, 2, 1), kernel=(1, 3, 3)),
     "compact-3d": nets.CompactUNet((1, 2, 2), (8, 12), (1, 2, 1)),
     "unet-2d": nets.PublishedUNet(2, filters=4),
     "unet-wide-kernel": nets.PublishedUNet(2, 2, (3, 5)),
@@ -100,7 +101,9 @@ def test_padding_outside_the_image_changes_nothing(network):
     np.testing.assert_allclose(predict(image, inside[None])[part], predict(image[part]), atol=1e-4)
 
 
-@pytest.mark.parametrize("network", [NETWORKS["compact-3d"], nets.PublishedUNet(3, 2)])
+@pytest.mark.parametrize(
+    "network", [NETWORKS["compact-3d"], NETWORKS["compact-flat"], nets.PublishedUNet(3, 2)]
+)
 def test_streaming_planes_changes_nothing(monkeypatch, network):
     image = normal(44, 16, 20)
     at_once = predictor(network)(image)

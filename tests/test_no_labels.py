@@ -1,5 +1,5 @@
 import pytest
-from scenes import DIAMETER, VOXEL_SIZE, detect, scene
+from scenes import DIAMETER, VOXEL_SIZE, camera, detect, discs, lattice, scene
 
 import jaxcell
 from jaxcell.phantoms import make_phantom, simulate
@@ -17,6 +17,20 @@ def test_size_and_polarity_are_guessed_aloud(ndim, diameter, dark, caplog):
     assert f"looks like {cells.record['diameter']:g} µm" in caplog.text
     assert ("dark on light" in caplog.text) == dark
     assert jaxcell.evaluate(cells, centres, diameter / 2).f1 > 0.95
+
+
+def test_the_size_is_that_of_the_cells_and_not_of_their_parts():
+    """Each has a nucleolus, which is a perfect small cell."""
+    places = lattice((600, 600), 36, 40)
+    light = 200 * (1 + discs((600, 600), places, 36) + 0.6 * discs((600, 600), places + 5, 8))
+    cells = jaxcell.detect(camera(light), voxel_size=1)
+    assert cells.record["diameter"] == pytest.approx(36, rel=0.25)
+
+
+@pytest.mark.parametrize(("name", "voxel_size"), [("cfos-hippocampus", 0.625), ("iba1-dab", 0.7)])
+def test_gaps_and_processes_do_not_mislead_the_guess(real_data, name, voxel_size):
+    found = jaxcell.detect(real_data / name / "train", voxel_size=voxel_size)
+    assert next(iter(found.values())).record["diameter"] == pytest.approx(9, rel=0.25)
 
 
 def test_an_option_overrides_the_polarity(caplog):

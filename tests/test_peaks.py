@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -29,12 +31,14 @@ def test_dog_agrees_with_scipy(shape):
     np.testing.assert_allclose(ours, scipy_dog(image, sigmas), atol=1e-6)
 
 
-@pytest.mark.parametrize("blur", [scale_space.blur, scale_space.blur_by_shifts])
+@pytest.mark.parametrize("on_cpu", [True, False])
 @pytest.mark.parametrize("extent", [(2, 13, 17), (9, 20)])
-def test_each_devices_way_to_blur_agrees_with_scipy(blur, extent):
+def test_each_devices_way_to_blur_agrees_with_scipy(on_cpu, extent, monkeypatch):
+    monkeypatch.setattr(scale_space, "on_cpu", lambda: on_cpu)
     image = np.random.default_rng(0).normal(size=(6, 16, 20)[-len(extent) :]).astype("f4")
     sigmas, inside = np.array([[1.2, 2.0, 0.7][-len(extent) :]]), tuple(map(slice, extent))
-    ours = jax.jit(blur)(image, [taps[0] for taps in peaks.gaussian_taps(sigmas)], np.array(extent))
+    taps = [each[0] for each in peaks.gaussian_taps(sigmas)]
+    ours = jax.jit(partial(peaks.blur, taps=taps))(image, extent=np.array(extent))
     expected = ndimage.gaussian_filter(image[inside], sigmas[0], truncate=3)
     np.testing.assert_allclose(ours[inside], expected, atol=1e-6)
 

@@ -123,6 +123,18 @@ def test_a_stretched_brain_and_a_mirrored_half_name_their_cause(atlas):
         jaxcell.register(whole[..., 22:], voxel_size=20, hemisphere="right", **options)
 
 
+def test_the_upper_half_of_a_real_brain_is_not_taken_for_a_flattened_one(real_data):
+    folder = real_data / "atlas"
+    brain = tifffile.imread(folder / "brainreg_output/downsampled_standard.tiff")
+    brain[:, 40:] = np.percentile(brain, 5)
+    atlas = {
+        "atlas": folder / "annotation_100.nrrd",
+        "template": folder / "average_template_100.nrrd",
+    }
+    fitted = jaxcell.register(brain, orientation="asr", voxel_size=100, **atlas)
+    assert np.abs(fitted.to_atlas(places := np.array([[6000.0, 2500, 4000]])) - places).max() < 500
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

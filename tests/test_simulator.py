@@ -1,4 +1,8 @@
+from dataclasses import replace
+
+import jax
 import numpy as np
+import optax
 import pytest
 from scipy import ndimage
 
@@ -8,7 +12,9 @@ from jaxcell.models.choice import BUNDLED
 from jaxcell.nets import NetworkConfig
 from jaxcell.phantoms import simulate
 from jaxcell.phantoms.canvas import Canvas
+from jaxcell.training import distilling
 from jaxcell.training.config import PretrainingConfig
+from jaxcell.training.patches import Batch
 
 GEOMETRIES = [((128, 150), (0.7, 0.7)), ((14, 60, 50), (4, 1.2, 1.2)), ((50, 16, 44), (1, 3, 1.5))]
 
@@ -55,6 +61,25 @@ def test_pretraining_makes_a_model_for_any_size(tmp_path):
     image, centres = jaxcell.phantoms.make_phantom((300, 300), (1, 1), 21, 40)
     cells = jaxcell.detect(image, model=tmp_path / "model", voxel_size=1, diameter=21)
     assert jaxcell.evaluate(cells, centres, 7).f1 > 0.85
+
+    student = replace(config, steps=1, images=10, distilled=True)
+    with pytest.raises(jaxcell.InputError, match="Give a `teacher`"):
+        jaxcell.pretrain(student, tmp_path / "student")
+    with pytest.raises(jaxcell.InputError, match="the recipe's cell"):
+        jaxcell.pretrain(student, tmp_path / "student", teacher=BUNDLED / "2d")
+    taught = jaxcell.pretrain(student, tmp_path / "student", teacher=tmp_path / "model")
+    assert taught.card.training["teacher"] == jaxcell.load_model(tmp_path / "model").weights_digest
+
+
+def test_a_taught_batch_has_the_sum_of_both_losses():
+    rng, teacher = np.random.default_rng(0), jaxcell.load_model(BUNDLED / "2d")
+    images, targets, weights, logits = rng.random((4, 1, 16, 16), "f4")
+    batch = Batch(images, inside := np.ones_like(images), targets, weights, None)
+    theirs = jax.nn.sigmoid(teacher.card.network.apply(teacher.variables, images, inside))
+    mixed, loss = distilling.taught(batch, teacher), optax.sigmoid_binary_cross_entropy
+    share = distilling.TEACHER_SHARE
+    expected = (1 - share) * weights * loss(logits, targets) + share * loss(logits, theirs)
+    np.testing.assert_allclose(mixed.weights * loss(logits, mixed.targets), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["2d", "2d-dark", "3d", "3d-thin"])

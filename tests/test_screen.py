@@ -1,0 +1,61 @@
+"""The cheap pass that keeps the network from empty medium."""
+
+import numpy as np
+import pytest
+from scenes import DIAMETER, VOXEL_SIZE, camera, farthest
+
+from jaxcell._core import Box
+from jaxcell.detection.scan import Scan, compiled_maps
+from jaxcell.detection.search import search_volume
+from jaxcell.io import open_image
+from jaxcell.models import CellSettings, Detector, bundled_model
+from jaxcell.models.inputs import read_around
+from jaxcell.phantoms import draw_cells
+
+SHAPE = {2: (420, 900), 3: (40, 150, 560)}
+
+
+def one_end(ndim, height):
+    """Cells from faint to `height` times the medium's light, in the first fifth of an image."""
+    rng, shape = np.random.default_rng(0), SHAPE[ndim]
+    centres = rng.uniform(0, [*shape[:-1], shape[-1] / 5], (40, ndim))
+    cells = draw_cells(shape, VOXEL_SIZE[ndim], centres, DIAMETER, rng)
+    ramp = np.geomspace(0.05, height, shape[-2])[:, None]
+    return open_image(camera(50 * (1 + cells * ramp)), VOXEL_SIZE[ndim])
+
+
+def search(volume, max_bins):
+    cells = CellSettings(DIAMETER, dark=False)
+    return search_volume(volume, bundled_model(volume.ndim), cells, max_bins=max_bins)
+
+
+def test_medium_is_passed_over_and_no_cell_is_lost_or_changed(ndim, monkeypatch):
+    volume, searched, peaks = one_end(ndim, 3), [], Scan.peaks
+    monkeypatch.setattr(Scan, "peaks", lambda *given: searched.append(given[1]) or peaks(*given))
+    cut = search(volume, 1)
+    assert 0 < len(searched) <= cut.record["blocks"] / 2
+
+    screened = Detector.centres_config
+    monkeypatch.setattr(
+        Detector, "centres_config", lambda *given: screened(*given)._replace(is_screened=False)
+    )
+    plain = search(volume, 10**9)
+    assert len(cut) == len(plain) > 10
+    assert farthest(cut.positions, plain.positions) < 0.01
+    np.testing.assert_allclose(cut.score, plain.score, atol=1e-3)
+
+
+@pytest.mark.parametrize("height", [-0.6, 0.6])
+def test_anything_passes_that_stands_out_in_any_channel(height):
+    def is_busy(image):
+        volume = open_image(image, (1, 1), axes="yxc", channel=(0, 1))
+        detector = Detector.of(volume, bundled_model(2), CellSettings(15, dark=False))
+        box, scaling = Box.whole(volume.shape), detector.scaling(detector.levels())
+        given = read_around(volume, detector.grid, box), np.zeros(2, int), np.array(box.shape)
+        config = detector.centres_config(box.shape)
+        return bool(compiled_maps(*given, scaling, detector.model.variables, config=config).is_busy)
+
+    light = np.full((160, 160, 2), 50.0)
+    assert not is_busy(camera(light))
+    light[70:80, 90:100, 1] *= 1 + height
+    assert is_busy(camera(light))
