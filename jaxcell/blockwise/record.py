@@ -10,7 +10,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -165,15 +165,18 @@ def _lock(path: Path, timeout: float = -1) -> Any:
     """Where the file system has no `flock`, a lock is a file that names its process."""
     from filelock import FileLock, SoftFileLock
 
+    return (FileLock if _has_flock(path.parent) else SoftFileLock)(path, timeout)
+
+
+@lru_cache(maxsize=8)
+def _has_flock(folder: Path) -> bool:
+    from filelock import FileLock
+
     try:
-        with FileLock(path.with_name("probe.lock"), 0):
-            pass
-    except TimeoutError:
-        pass
-    except OSError as error:
-        if error.errno in (errno.ENOLCK, errno.EOPNOTSUPP):
-            return SoftFileLock(path, timeout)
-    return FileLock(path, timeout)
+        with FileLock(folder / "probe.lock", 0):
+            return True
+    except OSError as error:  # a TimeoutError too, which shows that it works
+        return error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 def _journals(folder: Path) -> list[Path]:

@@ -33,20 +33,29 @@ def flat_points(frame: Frame, block: Block, voxels: np.ndarray) -> Result | None
     steps, write = np.divide(frame.view.shape, counts), block.write.scaled(grid.binning)
     ends = np.ceil(np.array([write.start, write.stop]) / steps - 0.5)
     box = Box.of(*ends).clipped(counts)
+    if not box.size:
+        return None
     first = Pooling.of(grid).around(block.read).scaled(grid.binning).start
     spans = zip(box.slices, steps, first, strict=True)
-    *planes, y, x = np.ix_(
-        *(((np.r_[span] + 0.5) * step).astype(int) - a for span, step, a in spans)
-    )
-    centre, is_flat = voxels[*planes, y, x], np.ones(box.shape, bool)
+    *planes, y, x = (((np.r_[span] + 0.5) * step).astype(int) - a for span, step, a in spans)
+
+    def same(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.abs(a - b) <= 1e-6 * np.abs(b) if voxels.dtype.kind == "f" else a == b
+
+    # In most images the first neighbour settles nearly every point.
+    rows = voxels[np.ix_(*planes, y)]
+    centres = rows.take(x, grid.ndim - 1)
+    is_flat = same(rows.take(x + 1, grid.ndim - 1), centres).reshape(*box.shape, -1).all(axis=-1)
+    left = np.nonzero(is_flat)
+    *z, y, x = (along[i] for along, i in zip((*planes, y, x), left, strict=True))
     # A coarse lattice can afford a wider look, which tells padding from a dark, quiet image.
-    side = int(np.clip(steps[-2:].min(), 2, 4))
-    for dy, dx in list(np.ndindex(side, side))[1:]:
-        beside = voxels[*planes, y + dy, x + dx]
-        same = np.isclose(beside, centre, 1e-6, 0) if voxels.dtype.kind == "f" else beside == centre
-        is_flat &= same if same.ndim == is_flat.ndim else same.all(axis=-1)
-        if not is_flat.any():
+    side, centres, still = int(np.clip(steps[-2:].min(), 2, 4)), centres[left], is_flat[left]
+    for dy, dx in list(np.ndindex(side, side))[2:]:
+        each = same(voxels[*z, y + dy, x + dx], centres)
+        still &= each if each.ndim == 1 else each.all(axis=-1)
+        if not still.any():
             return None
+    is_flat[left] = still
     return Result(box, raster=zlib.compress(is_flat.tobytes(), 1))
 
 

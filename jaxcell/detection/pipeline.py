@@ -117,7 +117,9 @@ class Detection:
         def search_one(search: Search) -> None:
             source = job.images.sources[names[search.part]]
             check = partial(search.check_finished, run.record, run.done)
-            if run.record.is_shared and (fingerprint := fingerprint_of(source)):
+            # A small image is read again in less time than its note takes to write.
+            is_noted = run.record.is_shared and not (job.images.is_folder and is_small(search))
+            if is_noted and (fingerprint := fingerprint_of(source)):
                 run.record.settle(f"checked-{search.part}-{fingerprint}", check)
             else:  # every shard would read all of a bucket
                 check(MAX_BLOCKS_CHECKED if is_url(source) else None)
