@@ -1,6 +1,7 @@
 """Compiling for prediction, where it is much of a small image's time."""
 
 from functools import partial
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -8,6 +9,8 @@ from jax import lax
 
 # The arrays of code that serves both NumPy and JAX.
 Numeric = np.ndarray | jax.Array
+
+Values = TypeVar("Values", bound=Numeric)
 
 # JAX 0.10, which Python 3.11 gets, still has XLA's older code generator. It takes a second off a
 # five-second run. Only an outermost `jit` may have options, so library functions never use this.
@@ -20,7 +23,7 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def computed_once(values: Numeric) -> Numeric:
+def computed_once(values: Values) -> Values:
     """The values, kept in memory, where XLA would compute them anew within each of their uses.
 
     On a CPU it fuses across an optimisation barrier, but not across a branch that is always taken.

@@ -10,10 +10,7 @@ from jaxcell._core import Findings, InputError, Json, LengthsLike, PathLike, Pro
 from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.assigned import write_assigned
 from jaxcell.atlas.count_files import CountFiles
-from jaxcell.atlas.counting import (
-    Counted,
-    check_all_excluded,
-)
+from jaxcell.atlas.counting import Counted, check_all_excluded
 from jaxcell.atlas.counts import OTHER, count_table
 from jaxcell.atlas.ontology import Ontology, RegionsLike, chosen_regions
 from jaxcell.atlas.parcellations import Parcellation
@@ -145,12 +142,7 @@ def count(
         if boxes:
             table, facts["checked"] = boxes.correct(table, counted, tabulate)
         tables[name] = table
-        unlabelled, outside = table["cells"][-2:]
-        inside = table["cells"][(table["region_id"] > 0) | (table["region_id"] == OTHER)].sum()
-        message = "%s: %d cells in regions, %d unlabelled, %d outside"
-        log.info(
-            message, name or (cells if is_path(cells) else "The cells"), inside, unlabelled, outside
-        )
+        _log_totals(table, name or (cells if is_path(cells) else "The cells"))
         if output:
             files[name].save(
                 table, overlays, partial(write_assigned, each=counted, with_images=is_many), facts
@@ -160,3 +152,10 @@ def count(
         with apart.writing() as scratch:
             write_assigned(scratch, every, with_images=True)
     return tables.get("", tables)
+
+
+def _log_totals(table: Findings, name: object) -> None:
+    unlabelled, outside = table["cells"][-2:]
+    inside = table["cells"][(table["region_id"] > 0) | (table["region_id"] == OTHER)].sum()
+    message = "%s: %d cells in regions, %d unlabelled, %d outside"
+    log.info(message, name, inside, unlabelled, outside)

@@ -1,6 +1,7 @@
 """`jaxcell heatmap`."""
 
 import io
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxcell._core import Findings, Json, LengthsLike, PathLike, Progress, log, 
 from jaxcell._core.findings import summarise
 from jaxcell._core.types import TableLike
 from jaxcell.atlas.atlas_maps import AtlasGrid
+from jaxcell.atlas.counting import Placed
 from jaxcell.atlas.reference import Atlas
 from jaxcell.io import local_paths, recorded_name
 from jaxcell.io.cell_tables import provenance
@@ -89,44 +91,27 @@ def heatmap(
     reference = Atlas.open(placed[0].facts["atlas"])
     grid = AtlasGrid.of(reference, resolution, smoothing, len(brains))
 
-    maps: dict[str, np.ndarray] = {}
-    files: dict[str, Findings | bytes] = {}
-    progress, names = Progress("Mapping"), file_names([brain.name for brain in brains])
-    for number, (name, own) in enumerate(zip(names.values(), placed, strict=True), 1):
-        maps[f"animals/{name}"], cells = grid.density(own)
-        np.save(points := io.BytesIO(), cells.astype(np.float32))
-        files[f"animals/{name}.npy"] = points.getvalue()
-        progress.update(number / len(brains), name)
+    maps, files = _animals(file_names([brain.name for brain in brains]).values(), placed, grid)
     each, member = np.stack(list(maps.values())), np.array([brain.group for brain in brains])
     means, safe = {name: summarise(each[member == name])[1] for name in groups}, file_names(groups)
     maps |= {f"mean_{safe[name]}": mean for name, mean in means.items()}
     backdrop = Backdrop(grid.template(reference), whole_regions(grid, reference.regions), grid.step)
-    plates = (
-        {f"mean_{safe[name]}": plate for name, plate in density_plates(means, backdrop)}
-        if saved
-        else {}
-    )
+    drawn = density_plates(means, backdrop) if saved else ()
+    plates = {f"mean_{safe[name]}": plate for name, plate in drawn}
 
     rows, rng = list[Json](), np.random.default_rng(abs(seed))
     for a, b in pairs:
-        both, name = np.isin(member, (a, b)), f"{safe[b]}_vs_{safe[a]}"
+        both, two = np.isin(member, (a, b)), {a: means[a], b: means[b]}
         found = find_clusters(np.cbrt(each[both]), member[both] == b, most, rng)
         found = found._replace(p=(found.p * len(pairs)).clip(max=1))
         if found.least_p * len(pairs) >= SIGNIFICANT:
             notes.append(f"{a} and {b} have too few animals for any cluster to be significant")
-        two = {a: means[a], b: means[b]}
         rows += cluster_rows(found, two, backdrop.regions, reference.regions, grid.step)
         clusters = found.labels * (found.labels <= (found.p < SIGNIFICANT).sum())
-        maps |= {
-            f"difference_{name}": means[b] - means[a],
-            f"t_{name}": found.t,
-            f"clusters_{name}": clusters,
-        }
-        if saved:
-            plates |= {
-                f"{kind}_{name}": plate
-                for kind, plate in comparison_plates(two, clusters, backdrop)
-            }
+        results = {"difference": means[b] - means[a], "t": found.t, "clusters": clusters}
+        drawn = comparison_plates(two, clusters, backdrop) if saved else ()
+        maps |= {f"{kind}_{safe[b]}_vs_{safe[a]}": values for kind, values in results.items()}
+        plates |= {f"{kind}_{safe[b]}_vs_{safe[a]}": plate for kind, plate in drawn}
     table = cluster_table(rows)
     for note in notes:
         log.warning("%s.", note)
@@ -146,3 +131,16 @@ def heatmap(
         }
         saved.save(files | {"clusters.csv": table}, {**facts, **settings, "notes": notes})
     return {"clusters": table, **maps}
+
+
+def _animals(
+    names: Iterable[str], placed: Sequence[Placed], grid: AtlasGrid
+) -> tuple[dict[str, np.ndarray], dict[str, Findings | bytes]]:
+    """Each one's map, and the file of its cells' places in the atlas."""
+    maps, files, progress = {}, dict[str, Findings | bytes](), Progress("Mapping")
+    for number, (name, own) in enumerate(zip(names, placed, strict=True), 1):
+        maps[f"animals/{name}"], cells = grid.density(own)
+        np.save(points := io.BytesIO(), cells.astype(np.float32))
+        files[f"animals/{name}.npy"] = points.getvalue()
+        progress.update(number / len(placed), name)
+    return maps, files

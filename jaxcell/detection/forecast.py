@@ -63,14 +63,15 @@ def forecast(job: Job) -> dict[str, str]:
 
 
 def _computing_seconds(search: Search) -> tuple[float, float]:
-    """For compiling, and for each bin of a block. Neither depends on what the block shows."""
+    """For compiling, and for each bin of a block. Neither counts on empty medium."""
     scan, plan = (
         Scan(search.detector, Levels(0, 1e9, 1e9, 0, 0, 1e9), search.plan.layout),
         search.plan,
     )
     block, view, grid = plan.layout[0], search.frame.view, search.frame.grid
     voxels = np.zeros(Pooling.of(grid).around(block.read).scaled(grid.binning).shape, view.dtype)
-    voxels.flat[0], watch = 1, Stopwatch()  # a constant block would be skipped
+    voxels[tuple(n // 2 for n in voxels.shape)] = 1  # an empty block would be skipped
+    watch = Stopwatch()
     for _ in range(search.machine.devices):
         scan.compute(block, voxels)
     first, count, watch = watch.seconds, plan.threads.computing, Stopwatch()

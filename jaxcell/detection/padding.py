@@ -45,7 +45,8 @@ def flat_points(frame: Frame, block: Block, voxels: np.ndarray) -> Result | None
     # In most images the first neighbour settles nearly every point.
     rows = voxels[np.ix_(*planes, y)]
     centres = rows.take(x, grid.ndim - 1)
-    is_flat = same(rows.take(x + 1, grid.ndim - 1), centres).reshape(*box.shape, -1).all(axis=-1)
+    beside = same(rows.take(x + 1, grid.ndim - 1), centres)
+    is_flat = np.asarray(beside.reshape(*box.shape, -1).all(axis=-1))
     left = np.nonzero(is_flat)
     *z, y, x = (along[i] for along, i in zip((*planes, y, x), left, strict=True))
     # A coarse lattice can afford a wider look, which tells padding from a dark, quiet image.

@@ -24,7 +24,7 @@ from jaxcell.peaks.scale_space import gaussian_reach
 # channel those on the way to its contrast. A CPU takes a stack plane by plane.
 MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 10, 20
 # A core's time for a bin, by rank or with no network.
-NETWORK_NANOSECONDS, DETECTOR_NANOSECONDS = {2: 65, 3: 170}, 30
+NETWORK_NANOSECONDS, DETECTOR_NANOSECONDS = {2: 65, 3: 70}, 20
 
 
 def detection_workload(detector: Detector) -> Workload:
@@ -43,7 +43,7 @@ def detection_workload(detector: Detector) -> Workload:
     work = map_workload(detector.frame, networks, reach, working)
     rays = np.add(ray_reach(grid.diameter / 2, grid.spacing), 1)
     screen = reach + screen_reach(grid) if card else rays
-    return replace(work, halo=round_up(np.max([work.halo, rays, screen], axis=0), 1))
+    return replace(work, halo=round_up(np.maximum(np.maximum(work.halo, rays), screen), 1))
 
 
 def map_workload(

@@ -187,7 +187,7 @@ def with_all_columns(table: Any, voxel_size: LengthsLike | None) -> Cells:
         return table
     marks, image = located(table, voxel_size, None, 3)
     every = marks.others.read() if marks.others else {}
-    measures = {n.lower(): v for n, v in every.items() if n.lower() in MEASURES}
+    measures: Columns = {n.lower(): v for n, v in every.items() if n.lower() in MEASURES}
     if any(values.dtype.kind != "f" for values in measures.values()):
         measures = _measures(marks)  # which names the row that has no number
     cells = _as_cells(table, marks, image, {n: v.astype(float) for n, v in measures.items()})

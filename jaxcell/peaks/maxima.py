@@ -37,7 +37,7 @@ def maximum_filter(image: Image) -> FloatImage:
     wide = jnp.full(np.add(image.shape, 2), -jnp.inf, image.dtype)
     wide = lax.dynamic_update_slice(wide, computed_once(image), (1,) * image.ndim)
     for axis, length in enumerate(image.shape):
-        kept = jnp.asarray(computed_once(wide))
+        kept = computed_once(wide)
         near = (lax.slice_in_dim(kept, i, i + length, axis=axis) for i in range(3))
         wide = reduce(jnp.maximum, near)
     return wide

@@ -118,7 +118,7 @@ def _filtered(wide: Array, taps: Taps) -> Array:
         length = wide.shape[axis] - len(weights) + 1
         shifted = (lax.slice_in_dim(wide, i, i + length, axis=axis) for i in range(len(weights)))
         terms = (weights[i] * each for i, each in enumerate(shifted))
-        wide = jnp.asarray(computed_once(reduce(jnp.add, terms)))
+        wide = computed_once(reduce(jnp.add, terms))
     return wide
 
 

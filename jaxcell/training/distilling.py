@@ -1,5 +1,7 @@
 """A narrow network learns from the maps of a wider one, which say more than points do."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -20,4 +22,5 @@ def taught(batch: Batch, teacher: Model) -> Batch:
 
 @jax.jit
 def _teachers_map(teacher: Model, images: jax.Array, inside: jax.Array) -> jax.Array:
-    return jax.nn.sigmoid(teacher.card.network.apply(teacher.variables, images, inside))
+    logits: Any = teacher.card.network.apply(teacher.variables, images, inside)
+    return jax.nn.sigmoid(logits)
