@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcell._core import Grid, Shape
-from jaxcell._core.compiling import Numeric, on_cpu
+from jaxcell._core.compiling import Numeric, computed_once, on_cpu
 from jaxcell.models.contrast import Pooling
 from jaxcell.models.inputs import MapConfig, Scaling, plane_inputs
-from jaxcell.models.screen import at_bins, busy_pools
+from jaxcell.models.screen import busy_pools
 from jaxcell.nets import Variables
 from jaxcell.peaks import Maxima, difference_of_gaussians, local_maxima, measure_profiles
 from jaxcell.peaks.arrays import in_box, inside_of
@@ -80,7 +80,7 @@ def draw_maps(
     def predict(inputs: Array, busy: Array | None) -> tuple[Array, Array | None]:
         centres, markers = _predicted(config.network, variables, inputs, image.shape, extent)
         if busy is not None:
-            centres = jnp.where(at_bins(busy, phase, image.shape, config.grid), centres, 0)
+            centres = jnp.where(_at_bins(busy, phase, image.shape, config.grid), centres, 0)
         return centres, markers
 
     if not config.is_screened:
@@ -108,6 +108,14 @@ def _predicted(
     return jax.nn.sigmoid(logits), markers
 
 
+def _at_bins(pools: Numeric, phase: Numeric, shape: Shape, grid: Grid) -> Numeric:
+    """Each pool's value at the bins of a block of this shape."""
+    for axis, size in zip((-1, -2), Pooling.of(grid).size[::-1], strict=True):
+        spread = computed_once(jnp.repeat(pools, size, axis))
+        pools = lax.dynamic_slice_in_dim(spread, phase[axis], shape[axis], axis)
+    return pools
+
+
 def list_peaks(
     maps: Maps,
     extent: Numeric,
@@ -127,7 +135,13 @@ def list_peaks(
         response = difference_of_gaussians(maps.centres, taps, extent, scales)
     wanted = in_box(response.shape, box[0], box[1])
     score = response if maps.scale is None else response * maps.scale
-    maxima = local_maxima(response, -jnp.inf, capacity, extent, wanted & (score > threshold))
+    is_high = score > threshold
+    if maps.scale is not None:  # in dim medium most peaks are noise, and not worth measuring
+        reach = np.array([weights.shape[1] // 2 for weights in taps])
+        is_near_a_face = ~in_box(score.shape, reach, extent - reach)  # where the bar is another
+        bar = _at_bins(maps.tissue[..., 2], maps.phase, score.shape, grid)
+        is_high &= is_near_a_face | (score > 0.99 * bar)
+    maxima = local_maxima(response, -jnp.inf, capacity, extent, wanted & is_high)
     maxima = maxima._replace(values=score[tuple(maxima.voxels.T)])
     measures = _measures_of(maxima, partial(measures_at, maps, extent=extent, grid=grid))
     return maxima, measures, jnp.where(wanted, score, -jnp.inf).max()

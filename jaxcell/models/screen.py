@@ -9,7 +9,7 @@ from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxcell._core import Grid, Shape
 from jaxcell._core.compiling import Numeric, computed_once
@@ -57,14 +57,6 @@ def busy_pools(squares: Array, phase: Numeric, extent: Numeric, grid: Grid) -> A
     pools &= inside_of(pools.shape, jnp.concatenate([extent[:-2], ends]))
     beside = (_planes_beside(grid), POOLS_BESIDE, POOLS_BESIDE)[-grid.ndim :]
     return window_maximum(pools.astype(jnp.float32), beside) > 0
-
-
-def at_bins(pools: Array, phase: Numeric, shape: Shape, grid: Grid) -> Array:
-    """Each pool's value at the bins of a block of this shape."""
-    for axis, size in zip((-1, -2), Pooling.of(grid).size[::-1], strict=True):
-        spread = computed_once(jnp.repeat(pools, size, axis))
-        pools = lax.dynamic_slice_in_dim(spread, phase[axis], shape[axis], axis)
-    return pools
 
 
 def _plane_weights(grid: Grid) -> np.ndarray:
