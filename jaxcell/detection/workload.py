@@ -24,7 +24,7 @@ from jaxcell.peaks.scale_space import gaussian_reach
 # channel those on the way to its contrast. A CPU takes a stack plane by plane.
 MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 10, 20
 # A core's time for a bin, by rank or with no network.
-NETWORK_NANOSECONDS, DETECTOR_NANOSECONDS = {2: 65, 3: 70}, 20
+NETWORK_NANOSECONDS, DETECTOR_NANOSECONDS = {2: 65, 3: 120}, 20
 
 
 def detection_workload(detector: Detector) -> Workload:
