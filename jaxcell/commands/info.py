@@ -4,6 +4,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from jaxcell._core import PathLike, times
 from jaxcell.io.formats import open_source
@@ -60,7 +61,9 @@ def _model_facts(path: Path) -> dict[str, str]:
     parameters = count_parameters(model.variables)
     arch = card.architecture.module or card.architecture.arch
     suits = {
-        "voxel size": f"{times(card.voxel_size)} µm",
+        "voxel size": f"{times(np.broadcast_to(trained, card.grid.ndim))} µm"
+        if (trained := card.trained_voxel_size)
+        else f"any; it works on {times(card.voxel_size)} µm",
         "diameter": f"{card.diameter:g} µm",
         "cells": "dark on light" if card.dark else "bright on dark",
     }

@@ -4,7 +4,17 @@ import dataclasses
 import math
 from dataclasses import asdict, dataclass, field, replace
 
-from jaxcell._core import Channels, Grid, InputError, Json, Lengths, Shape, positive, require
+from jaxcell._core import (
+    Channels,
+    Grid,
+    InputError,
+    Json,
+    Lengths,
+    LengthsLike,
+    Shape,
+    positive,
+    require,
+)
 from jaxcell.nets import Module, Network, NetworkConfig, build_network
 
 MAX_SCALES = 16
@@ -94,6 +104,15 @@ class Card:
     def is_general(self) -> bool:
         """Whether it was pretrained, and so has no diameter or polarity of its own."""
         return "simulated" in self.training and "tuned" not in self.training
+
+    @property
+    def trained_voxel_size(self) -> LengthsLike | None:
+        """That of the images, if `train` was given one. The card's own may be a resampled one."""
+        return (
+            None
+            if "simulated" in self.training
+            else self.training.get("config", {}).get("voxel_size")
+        )
 
     def on(self, grid: Grid) -> "Card":
         """The card of the same weights, for cells of another size on the grid that suits them."""

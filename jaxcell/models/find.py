@@ -76,9 +76,8 @@ def find_cells(
     """
     require(capacity >= 1, "`capacity`", "1 or more")
     named = named_model(model)
-    if voxel_size is None and named and "simulated" not in named.card.training:
-        # Not the card's own, which is of the grid that images are resampled to.
-        voxel_size = named.card.training.get("config", {}).get("voxel_size")
+    if voxel_size is None and named:
+        voxel_size = named.card.trained_voxel_size
     if voxel_size is None:
         raise InputError("An array does not record its voxel size. Give `voxel_size` in µm.")
     sizes = parse_lengths(voxel_size)
