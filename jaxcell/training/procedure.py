@@ -22,7 +22,7 @@ from jaxcell.training.examples import BYTES_PER_VOXEL
 from jaxcell.training.fit import FitOptions, Fitted, fit_model
 from jaxcell.training.labelled import LabelledImage
 from jaxcell.training.recipe import Recipe
-from jaxcell.training.split import hold_out
+from jaxcell.training.split import hold_out, like_held_out
 from jaxcell.training.starting_point import bundled_for, starting_point
 from jaxcell.training.tuning import FEW_CELLS, tune_detector
 
@@ -91,7 +91,9 @@ class Training:
         validation = [(image, held_out[image.name]) for image in images if image.name in held_out]
         deadline += tuning_seconds
         tuned = partial(tune_detector, validation=validation, seed=config.seed, deadline=deadline)
-        searched = partial(tuned, trials=config.tuning_steps)
+        searched = partial(
+            tuned, trials=config.tuning_steps, trained_on=like_held_out(images, held_out)
+        )
         if origin is None or markers:  # the bundled model knows no markers to fall back on
             return fitted._replace(model=searched(model))
         unchanged = replace(model, variables=origin.variables)

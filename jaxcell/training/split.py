@@ -1,7 +1,7 @@
 """Set labels aside for validation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ IMAGES_FOR_WHOLE = 6
 # More would slow tuning, and no longer steady it.
 MAX_VALIDATION_POINTS = 3000
 # Tuning holds their maps in memory.
-MAX_VALIDATION_BINS = 1 << 26
+MAX_VALIDATION_BINS, MAX_TRAINING_BINS = 1 << 26, 1 << 24
 
 
 def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[str, Box]:
@@ -45,6 +45,21 @@ def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[s
             boxes[image.name] = _slab(image, taken, rng)
             wanted -= taken
     return {name: box for name, box in boxes.items() if box.size}
+
+
+def like_held_out(
+    images: Sequence[LabelledImage], held_out: Mapping[str, Box]
+) -> list[LabelledImage]:
+    """Training images with the shape of a held-out one, which therefore compile nothing new.
+
+    The few whole images that are held out can differ from all the others.
+    """
+    shapes = {i.volume.shape for i in images if held_out.get(i.name) == Box.whole(i.volume.shape)}
+    alike = [i for i in images if i.name not in held_out and i.volume.shape in shapes]
+    bins = [math.prod(image.grid.covering(image.volume.shape)) for image in alike]
+    if len(images) < IMAGES_FOR_WHOLE or not alike or max(bins) > MAX_TRAINING_BINS:
+        return []
+    return alike[:: math.ceil(sum(bins) / MAX_TRAINING_BINS)]
 
 
 def _slab(image: LabelledImage, count: int, rng: np.random.Generator) -> Box:

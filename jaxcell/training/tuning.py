@@ -36,6 +36,8 @@ START = {"finest": 0.62, "span": 0.7, "scales": 1, "overlap": 0.65}
 USUAL_THRESHOLD = 0.44
 # The F1 that is given up for a true count, times the square of its error: 0.015 for a tenth.
 COUNT_WEIGHT = 1.5
+# Over the true one. The cells that a model has learned from score a little higher than others.
+USUAL_TRAINING_COUNTS = 1.0, 1.1
 # With fewer, chance alone moves F1 by 0.1 and the count by 15%.
 FEW_CELLS = 50
 
@@ -111,12 +113,14 @@ def tune_detector(
     max_distance: float | None = None,
     deadline: float = math.inf,
     threshold: float | None = None,
+    trained_on: Sequence[LabelledImage] = (),
 ) -> Model:
     """The model with its best detector and that detector's validation scores.
 
     TPE searches radii, ratio and overlap. The threshold needs no search: each trial scores all.
     A setting far from the usual one has to win by more than a few labels could by chance.
-    A `threshold` that is given is kept, and scored as the nearest of those tried.
+    A `threshold` that is given is kept, and scored as the nearest of those tried. Any other has
+    also to give about the right count in the images that the model was `trained_on`.
     """
     from hyperopt import fmin, hp, tpe
     from hyperopt.fmin import generate_trials_to_calculate
@@ -127,7 +131,7 @@ def tune_detector(
     sigma = recipe.sigma(model.card.grid)
     by_dog = model.with_centres("dog")
     regions = [_Region(by_dog, image, box, max_distance) for image, box in validation]
-    results: list[tuple[float, DetectorConfig, Scores]] = []
+    results: list[tuple[np.ndarray, DetectorConfig, list[Scores]]] = []
     progress = Progress("Tuning")
 
     def loss(trial: Json) -> float:
@@ -136,11 +140,9 @@ def tune_detector(
         scores = [Scores(*row) for row in counts.tolist()]
         labels = max(scores[0].tp + scores[0].fn, 1)
         merit = _merit(scores, 2) - _unusualness(trial, model.card, sigma) / math.sqrt(labels)
-        best = int(np.argmax(merit if threshold is None else -np.abs(THRESHOLDS - threshold)))
-        detector = replace(detector, threshold=threshold or float(THRESHOLDS[best]))
-        results.append((merit[best], detector, scores[best]))
+        results.append((merit, detector, scores))
         progress.update(len(results) / trials, f"trial {len(results)}")
-        return -merit[best]
+        return -merit.max()
 
     def is_over(*_: Any) -> tuple[bool, list[Any]]:
         late = len(results) >= MIN_TRIALS and time.monotonic() > deadline
@@ -156,8 +158,12 @@ def tune_detector(
         early_stop_fn=is_over,
         verbose=False,
     )
-    _, detector, scores = max(results, key=lambda result: result[0])
-    summary = scores.as_dict() | {"max_distance": max_distance, "trials": len(results)}
+    merit, detector, scores = max(results, key=lambda result: result[0].max())
+    whole = [_Region(by_dog, i, Box.whole(i.volume.shape), max_distance) for i in trained_on]
+    merit = merit - COUNT_WEIGHT * _miscount(whole, detector) ** 2
+    best = int(np.argmax(merit if threshold is None else -np.abs(THRESHOLDS - threshold)))
+    detector = replace(detector, threshold=threshold or float(THRESHOLDS[best]))
+    summary = scores[best].as_dict() | {"max_distance": max_distance, "trials": len(results)}
     model = replace(model, card=replace(model.card, detector=detector, validation=summary))
     if model.card.components:
         regions = [_Region(model, image, box, max_distance) for image, box in validation]
@@ -170,6 +176,15 @@ def _merit(scores: Sequence[Scores], smoothing: float) -> np.ndarray:
     bias = [math.log((s.tp + s.fp + 1) / (s.tp + s.fn + 1)) for s in scores]
     f1, error = ndimage.gaussian_filter1d([[s.f1 for s in scores], bias], smoothing)
     return f1 - COUNT_WEIGHT * error**2
+
+
+def _miscount(trained_on: Sequence[_Region], detector: DetectorConfig) -> np.ndarray:
+    """For each threshold, the log of how far the count in training images is past the usual."""
+    if not trained_on:
+        return np.zeros(len(THRESHOLDS))
+    tp, fp, fn = np.sum([region.counts(detector) for region in trained_on], axis=0).T
+    bias = np.log((tp + fp + 1) / (tp + fn + 1))
+    return bias - np.clip(bias, *np.log(USUAL_TRAINING_COUNTS))
 
 
 def _tune_components(model: Model, settings: DetectorConfig, regions: Sequence[_Region]) -> Model:
