@@ -1,5 +1,7 @@
 """A cell's score depends on that cell and the tissue around it, and on nothing else."""
 
+from functools import partial
+
 import imageio.v3 as iio
 import numpy as np
 import pytest
@@ -8,6 +10,10 @@ from scenes import camera, discs, errors, lattice
 from scipy import ndimage
 
 import jaxcell
+from jaxcell._core import Box
+from jaxcell.models import Frame
+from jaxcell.training.labelled import LabelledImage
+from jaxcell.training.tuning import tune_detector
 
 SHAPE, WIDTH = {2: (360, 480), 3: (40, 96, 192)}, {2: 12, 3: 8}
 general = pytest.mark.parametrize("model", [None, "none"])
@@ -129,3 +135,21 @@ def test_cells_one_plane_thick_are_searched_on_their_own_grid():
     cells = jaxcell.detect(image, voxel_size=size, diameter=9)
     assert cells.record["model"]["architecture"]["stride"] == (1, 3, 3)
     assert jaxcell.evaluate(cells, centres, 6).f1 > 0.95
+
+
+def test_a_threshold_from_unlike_held_out_images_is_held_to_the_training_count():
+    """In the held-out image faint cells are marked, and in all the others they are not."""
+    model = jaxcell.bundled_model(2)
+
+    def labelled(seed, marked):
+        places = lattice((240, 240), 15, 30, seed)
+        light = 200 * (1 + discs((240, 240), places, 15, np.geomspace(3, 0.25, 30)))
+        volume = jaxcell.open_image(camera(light, seed), model.card.voxel_size)
+        return LabelledImage.of(
+            f"{seed}", Frame.for_cells(volume, model.card), places[:marked], False
+        )
+
+    held_out, others = labelled(0, 30), [labelled(seed, 12) for seed in (1, 2)]
+    tuned = partial(tune_detector, model, [(held_out, Box.whole((240, 240)))], trials=1, seed=0)
+    alone, held = (tuned(trained_on=each).card.validation["tp"] for each in ([], others))
+    assert 12 <= held <= alone - 3

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from scenes import DIAMETER, VOXEL_SIZE, camera, farthest
+from scenes import DIAMETER, VOXEL_SIZE, camera, discs, farthest, lattice
 
+import jaxcell
 from jaxcell._core import Box
 from jaxcell.detection.scan import Scan, compiled_maps
 from jaxcell.detection.search import search_volume
@@ -59,3 +60,10 @@ def test_anything_passes_that_stands_out_in_any_channel(height):
     assert not is_busy(camera(light))
     light[70:80, 90:100, 1] *= 1 + height
     assert is_busy(camera(light))
+
+
+def test_without_a_model_blobs_just_over_the_noise_are_kept():
+    places = lattice((400, 400), 12, 60)
+    image = camera(20 * (1 + 0.8 * discs((400, 400), places, 12)))
+    cells = jaxcell.detect(image, model="none", voxel_size=1, diameter=12)
+    assert jaxcell.evaluate(cells, places, 4).f1 > 0.95

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxcell._core import Grid, Shape
 from jaxcell._core.compiling import Numeric, computed_once, on_cpu
+from jaxcell.models.blobs import blob_scales
 from jaxcell.models.contrast import Pooling
 from jaxcell.models.inputs import MapConfig, Scaling, plane_inputs
 from jaxcell.models.screen import busy_pools
@@ -140,7 +141,7 @@ def list_peaks(
         reach = np.array([weights.shape[1] // 2 for weights in taps])
         is_near_a_face = ~in_box(score.shape, reach, extent - reach)  # where the bar is another
         bar = _at_bins(maps.tissue[..., 2], maps.phase, score.shape, grid)
-        is_high &= is_near_a_face | (score > 0.99 * bar)
+        is_high &= is_near_a_face | (score > 0.99 * blob_scales(1).gain(grid.ndim) * bar)
     maxima = local_maxima(response, -jnp.inf, capacity, extent, wanted & is_high)
     maxima = maxima._replace(values=score[tuple(maxima.voxels.T)])
     measures = _measures_of(maxima, partial(measures_at, maps, extent=extent, grid=grid))
