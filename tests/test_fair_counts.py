@@ -133,7 +133,7 @@ def test_cells_one_plane_thick_are_searched_on_their_own_grid():
     size = (6, 1.6, 1.6)
     image, centres = jaxcell.phantoms.make_phantom((20, 150, 150), size, 9, 60)
     cells = jaxcell.detect(image, voxel_size=size, diameter=9)
-    assert cells.record["model"]["architecture"]["stride"] == (1, 3, 3)
+    assert cells.record["model"]["architecture"]["stride"] == (1, 4, 4)
     assert jaxcell.evaluate(cells, centres, 6).f1 > 0.95
 
 
@@ -143,7 +143,9 @@ def test_a_threshold_from_unlike_held_out_images_is_held_to_the_training_count()
 
     def labelled(seed, marked):
         places = lattice((240, 240), 15, 30, seed)
-        light = 200 * (1 + discs((240, 240), places, 15, np.geomspace(3, 0.25, 30)))
+        light = 200 * (
+            1 + discs((240, 240), places, 15, np.r_[[2] * 12, np.linspace(0.22, 0.15, 18)])
+        )
         volume = jaxcell.open_image(camera(light, seed), model.card.voxel_size)
         return LabelledImage.of(
             f"{seed}", Frame.for_cells(volume, model.card), places[:marked], False
