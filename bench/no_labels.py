@@ -23,6 +23,13 @@ TARGETS = {
 TARGET_LOSS = 0.05
 
 
+def guessed(run):
+    try:
+        return f"{run()[0]:.3f}"
+    except SystemExit as refusal:
+        return f"refused ({str(refusal).strip()})"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
@@ -45,7 +52,7 @@ def main():
         blobs = f1_of(name, folder, "--model", "none", "--diameter", known.diameter, *dark)
         print(
             f"  diameter 25% off {small:.3f} and {large:.3f} ({robust}); "
-            f"diameter guessed {run()[0]:.3f}; --model none {blobs:.3f}",
+            f"diameter guessed {guessed(run)}; --model none {blobs:.3f}",
             flush=True,
         )
 

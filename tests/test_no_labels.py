@@ -2,6 +2,7 @@ import pytest
 from scenes import DIAMETER, VOXEL_SIZE, camera, detect, discs, lattice, scene
 
 import jaxcell
+from jaxcell.detection import guesses
 from jaxcell.phantoms import make_phantom, simulate
 
 SHAPE = {2: (400, 400), 3: (40, 150, 150)}
@@ -31,6 +32,16 @@ def test_the_size_is_that_of_the_cells_and_not_of_their_parts():
 def test_gaps_and_processes_do_not_mislead_the_guess(real_data, name, voxel_size):
     found = jaxcell.detect(real_data / name / "train", voxel_size=voxel_size)
     assert next(iter(found.values())).record["diameter"] == pytest.approx(9, rel=0.25)
+
+
+def test_two_sizes_that_are_as_likely_are_not_guessed_between(monkeypatch):
+    def trial(places, model, size, dark):
+        return guesses._Trial(0.2 if size < 8 else 0.19 if 18 < size < 30 else 0.05, size)
+
+    monkeypatch.setattr(guesses, "_try", trial)
+    image = make_phantom((300, 300), (1, 1), 7, 100)[0]
+    with pytest.raises(jaxcell.InputError, match="7.07 µm and of 20 µm .* Give `diameter`"):
+        jaxcell.detect(image, voxel_size=1, dark=False)
 
 
 def test_an_option_overrides_the_polarity(caplog):

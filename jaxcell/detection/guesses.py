@@ -35,6 +35,8 @@ WINDOW = {2: (320, 320), 3: (32, 80, 80)}
 MAX_TRIAL_VOXELS = 1 << 25
 MAX_IMAGES = 4
 NEARLY_AS_SURE, MEASURINGS = 0.85, 3
+# Things this many times as wide as the guess are not the same cells.
+OTHER_SIZE = 2.0
 # Neighbours and soft rims make a cell measure this share of the diameter that people give.
 MEASURED_SHARE = 0.86
 
@@ -153,6 +155,15 @@ def guess_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None) -
     for _ in range(MEASURINGS):  # what is measured leans towards the size that was tried
         diameter = _try(places, model, max(diameter, sizes[0]), side).diameter or diameter
     diameter = float(f"{max(diameter, sizes[0]):.3g}")
+    for trial in trials[side]:
+        if (
+            trial.diameter > OTHER_SIZE * diameter
+            and trial.sureness > NEARLY_AS_SURE * best.sureness
+        ):
+            raise InputError(
+                f"In {volumes[0].name}, things of {diameter:g} µm and of {trial.diameter:.3g} µm "
+                "look as much like cells. Give `diameter` in µm."
+            )
     log.warning("The cells' diameter looks like %g µm; `diameter` overrides this.", diameter)
     return diameter
 
