@@ -20,6 +20,7 @@ import jaxcell
 from jaxcell import nets, peaks
 from jaxcell.cli import _parameters
 from jaxcell.cli.subcommands import SUBCOMMANDS
+from jaxcell.models import choice
 from jaxcell.phantoms import make_phantom
 
 SHAPE = {2: (90, 117), 3: (14, 50, 61)}
@@ -203,3 +204,11 @@ def test_errors_name_keywords_and_no_flag_is_known_below_the_command_line():
 def test_the_flags_of_a_command_are_the_keywords_of_its_function(name):
     flags = _parameters(SUBCOMMANDS[name]).keys() - {"json", "dry_run", "brains"}
     assert flags == inspect.signature(getattr(jaxcell, name)).parameters.keys()
+
+
+def test_opening_a_bundled_model_compiles_nothing_even_inside_jit(caplog):
+    choice._bundled.cache_clear()
+    with jax.log_compiles():
+        jax.eval_shape(jax.jit(lambda: jaxcell.bundled_model(2).variables))
+    assert "Compiling" not in caplog.text
+    assert all(type(leaf) is np.ndarray for leaf in jax.tree.leaves(jaxcell.bundled_model(2)))

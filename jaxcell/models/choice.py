@@ -3,8 +3,6 @@
 from functools import cache
 from pathlib import Path
 
-import jax
-
 from jaxcell._core import Lengths, PathLike, Shape, require
 from jaxcell.models.model import Model
 from jaxcell.models.storage import load_model
@@ -19,8 +17,7 @@ ModelLike = Model | PathLike | None
 
 @cache
 def _bundled(name: str) -> Model:
-    with jax.ensure_compile_time_eval():  # the first use may be inside a user's `jit`
-        return load_model(BUNDLED / name)
+    return load_model(BUNDLED / name)
 
 
 def bundled_model(ndim: int) -> Model:
