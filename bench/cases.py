@@ -205,7 +205,7 @@ def mapping_heat(folder, scale, args):
 
 def warping(folder, scale, args):
     image = jaxcell.open_image(registered(folder) / "brains/m1.tif", channel=1)[...]
-    image = np.kron(image, np.ones((3 * scale, 3, 3), image.dtype))
+    image = np.kron(image, np.ones((round(6 * scale ** (1 / 3)),) * 3, image.dtype))
     options = {"registration": folder / "registered"}
     return Job([stored(folder, image)], "warped.tif", options, image.size / 1e6)
 
