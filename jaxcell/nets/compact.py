@@ -65,7 +65,7 @@ class CompactUNet(nn.Module):
     @property
     def reach(self) -> Shape:
         """How far into an aligned block its map can differ from the whole image's."""
-        deepest, strides = len(self.widths) - 1, np.array(self._first_reach)
+        deepest, strides = len(self.widths) - 1, np.array(self._first_kernel) // 2
         for stop, count in enumerate(self.blocks):
             size = 2 ** (deepest - abs(deepest - stop))
             strides += -strides % size + count * size
@@ -75,11 +75,11 @@ class CompactUNet(nn.Module):
     def streams(self) -> bool:
         """Whether it can go slab by slab: in two levels, whose planes pair up as they lag."""
         is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[1] > 0
-        return on_cpu() and is_usual and (self._first_reach[0] + self.blocks[0]) % 2 == 0
+        return on_cpu() and is_usual and (self._first_kernel[0] // 2 + self.blocks[0]) % 2 == 0
 
     @property
-    def _first_reach(self) -> Shape:
-        return tuple(n // 2 for n in self.kernel or (3,) * len(self.stride))
+    def _first_kernel(self) -> Shape:
+        return self.kernel or (3,) * len(self.stride)
 
     @property
     def working_bytes(self) -> float:
@@ -124,7 +124,7 @@ class CompactUNet(nn.Module):
 
     @nn.nowrap
     def _layers(self, weights: Weights, x: Array, planes: AllPlanes) -> Array:
-        size = in_3d(self.kernel or (3,) * len(self.stride))
+        size = in_3d(self._first_kernel)
         kernel, bias = weights("stem", (*size, x.shape[-1], self.widths[0]))
         x = convolve(planes.around(x, size[0] // 2, 0), kernel)
         x = self._level(weights, nn.relu(x + bias) * planes.mask(0), planes, 0)
