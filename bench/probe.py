@@ -18,7 +18,7 @@ import jaxcell
 # Where each stage's time is taken. Stages overlap, so these are seconds of threads.
 SEARCH = {
     "levels": ["models.detector:Detector.levels", "models.sample:Sample.of"],
-    "guessing": ["detection.guesses:looks_dark"],
+    "guessing": ["detection.guesses.polarity:looks_dark"],
     "reading": ["detection.scan:Scan.read"],
     "network": ["detection.scan:Scan.draw"],
     "peaks": ["detection.scan:Scan.peaks"],

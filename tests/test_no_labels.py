@@ -2,7 +2,7 @@ import pytest
 from scenes import DIAMETER, VOXEL_SIZE, camera, detect, discs, lattice, scene
 
 import jaxcell
-from jaxcell.detection import guesses
+from jaxcell.detection.guesses import diameter as guesses
 from jaxcell.phantoms import make_phantom, simulate
 
 SHAPE = {2: (400, 400), 3: (40, 150, 150)}

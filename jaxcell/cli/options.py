@@ -35,6 +35,7 @@ FLAGS = READING | {
     "model": Flag(str, "A model's folder, or 'none'. Default: bundled."),
     "diameter": Flag(float, "A typical cell's diameter in µm."),
     "dark": Flag(bool, "Cells against their background.", names=("--dark/--bright",)),
+    "stretch": Flag(float, "How many times longer cells look along z than across."),
     "threshold": Flag(float, "The least score of a cell."),
     "centres": Flag(str, "dog, components or min-max. Default: the model's."),
     "mask": Flag(str, "An image of any resolution, or 'auto'."),

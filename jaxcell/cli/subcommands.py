@@ -15,12 +15,13 @@ TABLE = "A .csv or .parquet file; a folder for a folder."
 MODEL, RESULTS = "The folder for the model.", "The folder for the results."
 READ = " ".join(READING)
 SEARCH = (
-    f"model diameter dark threshold centres {READ} measure level time series mask "
+    f"model diameter dark stretch threshold centres {READ} measure level time series mask "
     "probability memory scratch "
     "shard scheduler dry_run"
 )
 TRAINING = (
-    f"diameter minutes steps seed arch fine_tune config dark {READ} marker_origin checked memory"
+    "diameter minutes steps seed arch fine_tune config dark stretch "
+    f"{READ} marker_origin checked memory"
 )
 ATLAS = "ontology atlas_orientation atlas_voxel_size"
 IN_REGIONS = "regions voxel_size regions_voxel_size marker_origin"
@@ -143,7 +144,7 @@ SUBCOMMANDS = {
         "Tune a model's detector on labelled images, in seconds.",
         {"model": "A model's folder, or 'bundled'."} | DATA,
         "Save a copy here. Default: update the card.",
-        f"output? diameter dark max_distance trials seed {READ} marker_origin checked",
+        f"output? diameter dark stretch max_distance trials seed {READ} marker_origin checked",
         run=_tune,
     ),
     "suggest": Subcommand(
@@ -151,7 +152,7 @@ SUBCOMMANDS = {
         *(
             IMAGE,
             "The folder to add the crops to.",
-            f"count random model diameter dark {READ} series seed",
+            f"count random model diameter dark stretch {READ} series seed",
         ),
     ),
     "evaluate": Subcommand(

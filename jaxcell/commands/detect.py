@@ -21,6 +21,7 @@ def detect(image: ImageLike, output: PathLike | None = None, **options: Any) -> 
         model: A model, its folder, or "none" for the blob detector alone. By default the bundled.
         diameter: Of a typical cell, in µm. A trained model knows it; the bundled one guesses.
         dark: Whether cells are darker than their background. Likewise.
+        stretch: How many times longer cells look along z than across. Likewise.
         threshold: The least score of a cell. By default the model's.
         centres: "dog", "components", or with no model "min-max". By default the model's.
         voxel_size: In µm, along z, y and x. By default from the file.

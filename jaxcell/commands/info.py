@@ -65,7 +65,8 @@ def _model_facts(path: Path) -> dict[str, str]:
         if (trained := card.trained_voxel_size)
         else f"any; it works on {times(card.voxel_size)} µm",
         "diameter": f"{card.diameter:g} µm",
-        "cells": "dark on light" if card.dark else "bright on dark",
+        "cells": ("dark on light" if card.dark else "bright on dark"),
+        **({"stretch along z": f"{card.stretch:g}"} if card.stretch != 1 else {}),
     }
     return {
         "model": str(path),

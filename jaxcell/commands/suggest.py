@@ -1,6 +1,7 @@
 """`jaxcell suggest`."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from jaxcell._core import ImageLike, InputError, Json, LengthsLike, PathLike, lo
 from jaxcell._core.types import ChannelsLike
 from jaxcell.atlas.slabs import open_slabs
 from jaxcell.commands.detect import detect
-from jaxcell.detection.guesses import a_few, choose_diameter, choose_polarity
+from jaxcell.detection.guesses import a_few, choose_diameter, choose_polarity, choose_stretch
 from jaxcell.detection.job import Images
 from jaxcell.fractionator.checked_boxes import holds_cells, recorded_volume, write_boxes
 from jaxcell.io import Reading
@@ -33,6 +34,7 @@ def suggest(
     voxel_size: LengthsLike | None = None,
     diameter: float | None = None,
     dark: bool | None = None,
+    stretch: float | None = None,
     axes: str | None = None,
     channel: ChannelsLike | None = None,
     background_channel: int | None = None,
@@ -67,6 +69,7 @@ def suggest(
                 "voxel_size": voxel_size,
                 "diameter": diameter,
                 "dark": dark,
+                "stretch": stretch,
             }
             found = detect(image, **settings, **reading)
         slabs = open_slabs(found, voxel_size, None)
@@ -83,8 +86,9 @@ def suggest(
     if network is None:
         raise InputError("Suggestions come from a network's doubt. Leave out `model='none'`.")
     diameter = choose_diameter(volumes, network, CellSettings(diameter, dark))
-    frames = (Frame.for_cells(cached(volume), network.card, diameter) for volume in a_few(volumes))
-    cells = CellSettings(diameter, choose_polarity(frames, network, dark))
+    frames = [Frame.for_cells(cached(v), network.card, diameter, stretch) for v in a_few(volumes)]
+    cells = CellSettings(diameter, choose_polarity(frames, network, dark), stretch=stretch)
+    cells = replace(cells, stretch=choose_stretch(frames, network, cells))
 
     def cut(key: str, count: int) -> list[Path]:
         source, volume = images.sources[key], images.volumes[key]

@@ -40,6 +40,7 @@ def train(
         arch: The name of an architecture, or your own Flax module.
         masks: Whether a second network learns outlines from `_labels` images. By default in 2D.
         diameter: Of a typical cell, in µm. By default it is guessed.
+        stretch: How many times longer cells look along z than across. Likewise.
         minutes: The time for the whole call; 2 by default.
         steps: Instead of `minutes`, for a run that repeats exactly.
         seed: Of all that is random.

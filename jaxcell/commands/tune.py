@@ -3,7 +3,7 @@
 from jaxcell._core import Box, InputError, LengthsLike, PathLike, positive
 from jaxcell._core.types import ChannelsLike
 from jaxcell.io import Output, Reading
-from jaxcell.models import Model, bundled_model, model_output, named_model, save_model
+from jaxcell.models import CellSettings, Model, bundled_model, model_output, named_model, save_model
 from jaxcell.models.choice import is_bundled
 from jaxcell.models.storage import CARD, write_card
 from jaxcell.training.config import TrainingConfig
@@ -20,6 +20,7 @@ def tune(
     voxel_size: LengthsLike | None = None,
     diameter: float | None = None,
     dark: bool | None = None,
+    stretch: float | None = None,
     max_distance: float | None = None,
     trials: int = TrainingConfig.tuning_steps,
     seed: int = 0,
@@ -49,8 +50,9 @@ def tune(
     if named is None and not is_bundled(model):
         raise InputError("Without a model there is nothing to save. Tune `bundled` instead.")
     is_general = named is None or named.card.is_general
-    if not is_general and (diameter is not None or dark is not None):
-        raise InputError("A trained model has its diameter and polarity. Leave those options out.")
+    cells = CellSettings(diameter, dark, stretch=stretch)
+    if not is_general and cells != CellSettings():
+        raise InputError("A trained model has its diameter, polarity and stretch. Leave those out.")
     is_folder = not (is_general or isinstance(model, Model))
     in_place = named.path if named and is_folder and output is None else None
     if output is not None:
@@ -63,7 +65,7 @@ def tune(
     dataset = open_labelled(pairs_in(data), how, marker_origin, checked=checked)
     model = named or bundled_model(dataset[0].volume.ndim)
     if is_general:
-        model = for_these_cells(model, dataset, diameter, dark)
+        model = for_these_cells(model, dataset, cells)
     card, validation = model.card, []
     check_markers(dataset, card)
     for image in (image for item in dataset for image in item.for_model(card)):

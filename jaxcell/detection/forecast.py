@@ -24,9 +24,11 @@ TIMED_READ_VOXELS = 1 << 24
 
 
 def forecast(job: Job) -> dict[str, str]:
-    """Neither the polarity nor an automatic mask is worth a read."""
+    """Neither the polarity, the stretch nor an automatic mask is worth a read."""
     done = results_in(record_folder(job.output), job.identity) if job.output else Results([])
     cells = replace(job.cells, dark=bool(job.cells.dark))
+    if job.model and job.model.card.is_general:
+        cells = replace(cells, stretch=cells.stretch or 1)
     diameter = choose_diameter(list(job.images.volumes.values()), job.model, job.cells)
     job = replace(job, cells=replace(cells, diameter=diameter), mask=None)
     with job.resources.connect() as cluster, RunRecord.open(None, {}) as record:

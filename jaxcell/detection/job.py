@@ -106,6 +106,7 @@ def open_job(
     dark: bool | None = None,
     threshold: float | None = None,
     centres: str | None = None,
+    stretch: float | None = None,
     axes: str | None = None,
     channel: ChannelsLike | None = None,
     background_channel: int | None = None,
@@ -121,7 +122,7 @@ def open_job(
     scheduler: str | None = None,
 ) -> Job:
     """The keywords of `detect`, `segment` and `dry_run`."""
-    cells = CellSettings(diameter, dark, threshold, centres)
+    cells = CellSettings(diameter, dark, threshold, centres, stretch)
     resources = Resources(memory, scratch, Shard.parse(shard or "1/1"), scheduler)
     if shard is not None and output is None:
         raise InputError("Shards meet in their output. Give one.")

@@ -25,7 +25,7 @@ SPOOLED_ABOVE = 0.02
 
 def pruning_margin(detector: Detector) -> Shape:
     """How many of the volume's voxels away a candidate can lie, and still drop another."""
-    grid, size = detector.grid, np.array(detector.frame.volume.known_voxel_size)
+    grid, size = detector.grid, np.array(detector.frame.apparent_size)
     longest = np.linalg.norm(
         ray_offsets(grid.diameter / 2, grid.spacing) * grid.spacing, axis=-1
     ).max()
@@ -79,7 +79,7 @@ def merged_rows(
         ends = np.cumsum([ndim, 5, len(detector.markers)])
         positions, measures, markers, measured = np.split(rows, ends, axis=1)
         score, radius, intensity, inside, contrast = measures.T
-        kept = prune_overlaps(positions * volume.known_voxel_size, radius, score, overlap)
+        kept = prune_overlaps(positions * frame.apparent_size, radius, score, overlap)
         positions = np.clip(positions, 0, np.subtract(volume.shape, 1))
         voxels = np.rint(positions).astype(np.int64)
         chosen = np.flatnonzero(kept & (inside > 0) & band[0].covers(voxels.T))

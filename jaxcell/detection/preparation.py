@@ -9,7 +9,7 @@ import numpy as np
 from jaxcell._core import Json, log
 from jaxcell.blockwise import Mask, RunRecord, Shard
 from jaxcell.blockwise.machines import Machine
-from jaxcell.detection.guesses import a_few, choose_diameter, choose_polarity
+from jaxcell.detection.guesses import a_few, choose_diameter, choose_polarity, choose_stretch
 from jaxcell.detection.job import Job
 from jaxcell.detection.search import Search
 from jaxcell.detection.tissue import find_tissue
@@ -50,9 +50,11 @@ def prepare(
                 search.release()
 
     dark = record.settle("dark", lambda: choose_polarity(frames(), model, cells.dark))
+    cells = replace(cells, dark=dark)
+    stretch = record.settle("stretch", lambda: choose_stretch(frames(), model, cells))
     for name, search in searches.items():
-        if dark != search.detector.dark:
-            detector = Detector.of(volumes[name], model, replace(cells, dark=dark))
+        if dark != search.detector.dark or stretch != cells.stretch:
+            detector = Detector.of(volumes[name], model, replace(cells, stretch=stretch))
             searches[name] = search = search.with_detector(detector)
         if job.finds_tissue:
             found = record.settle(f"tissue-{search.part}", partial(_tissue, job, name, search))

@@ -127,7 +127,7 @@ class Search:
         vars(self).pop("frame", None)
 
     def with_detector(self, detector: Detector) -> "Search":
-        """For the other polarity. What has been read and compiled serves it too."""
+        """For what was guessed. What has been read and compiled serves it too, if it can."""
         other = replace(self, detector=detector)
         if (detector.grid, other.workload.halo) == (self.detector.grid, self.workload.halo):
             kept = vars(self).keys() & {"plan", "frame", "compiling"}
@@ -226,6 +226,7 @@ class Search:
             "origin": np.broadcast_to(self.volume.origin, self.volume.ndim).tolist(),
             "diameter": detector.grid.diameter,
             "dark": detector.dark,
+            "stretch": detector.frame.stretch,
             "centres": detector.centres,
             "classes": detector.markers,
             "measure": list(self.measured),
@@ -238,7 +239,10 @@ class Search:
     def probability(self, done: Results) -> Volume:
         """The network's map from 0 to 255, on its grid and in the volume's order of axes."""
         frame, read = self.detector.frame, done.of_part(self.part).raster
-        bins = Volume("The probability map", frame.bins, np.dtype("u1"), frame.grid.spacing, read)
+        spacing = frame.voxels_per_bin * np.take(self.volume.known_voxel_size, frame.order)
+        bins = Volume(
+            "The probability map", frame.bins, np.dtype("u1"), tuple(spacing.tolist()), read
+        )
         back = np.argsort(frame.order)
         origin = 0.5 + (np.array(self.volume.origin) - 0.5) / frame.voxels_per_bin[back]
         return replace(transposed(bins, tuple(back)), origin=tuple(origin))

@@ -208,5 +208,6 @@ def provenance(record: Json) -> Json:
         "threshold": float(f"{record['detector']['threshold']:.5g}"),
         "diameter": record.get("diameter"),
         "polarity": "dark" if record.get("dark") else "bright",
+        "stretch along z": record.get("stretch", 1),
         "way to find centres": record.get("centres", "dog"),
     } | afterwards

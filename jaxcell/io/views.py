@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jaxcell._core import Box, Lengths, Shape
+from jaxcell._core import Box, InputError, Lengths, Shape
 from jaxcell.io.images import Volume
 
 
@@ -35,6 +35,16 @@ def transposed(volume: Volume, order: Shape) -> Volume:
     shape = tuple(volume.shape[axis] for axis in order)
     voxel_size = tuple(volume.known_voxel_size[axis] for axis in order)
     return _view(volume, shape, voxel_size, read)
+
+
+def unstretched(volume: Volume, stretch: float) -> Volume:
+    """With planes that count as `stretch` times thinner."""
+    if stretch == 1:
+        return volume
+    if volume.ndim != 3:
+        raise InputError(f"{volume.name} is 2D, and has no z. Leave out `stretch`.")
+    depth, *across = volume.known_voxel_size
+    return replace(volume, voxel_size=(depth / stretch, *across))
 
 
 def coarsest(volume: Volume, levels: Iterable[Volume], step: float) -> Volume:

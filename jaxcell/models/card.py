@@ -95,6 +95,7 @@ class Card:
     components: DetectorConfig | None = None
     channels: Channels = Channels()
     own: Module | None = None
+    stretch: float = 1.0
 
     @property
     def grid(self) -> Grid:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcell._core import Grid, InputError, Shape, one_of, positive
+from jaxcell._core import Grid, InputError, Shape, one_of, positive, require
 from jaxcell._core.compiling import Numeric
 from jaxcell.io import Volume
+from jaxcell.io.views import unstretched
 from jaxcell.models.blobs import MIN_ENCLOSED, RATIO, blob_scales, noise_near_faces
 from jaxcell.models.card import DetectorConfig, Normalisation
 from jaxcell.models.choice import suited
@@ -19,6 +20,7 @@ from jaxcell.models.model import Model
 from jaxcell.nets import NetworkConfig, build_network
 
 CENTRES = ("dog", "components", "min-max")
+MAX_STRETCH = 20
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,14 @@ class CellSettings:
     dark: bool | None = None
     threshold: float | None = None
     centres: str | None = None
+    stretch: float | None = None
 
     def __post_init__(self) -> None:
         # As plain values, which JSON and `jit` both take.
-        for name in "diameter", "threshold":
+        for name in "diameter", "threshold", "stretch":
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, positive(value, f"`{name}`"))
+        require(1 <= (self.stretch or 1) <= MAX_STRETCH, "`stretch`", f"from 1 to {MAX_STRETCH}")
         object.__setattr__(self, "dark", None if self.dark is None else bool(self.dark))
         if self.centres is not None:
             object.__setattr__(self, "centres", one_of(self.centres, CENTRES, "`centres`"))
@@ -75,10 +79,13 @@ class Detector:
         dark = bool(model and model.card.dark) if cells.dark is None else cells.dark
         centres = cells.centres or ("components" if model and model.card.components else "dog")
         if model:
-            model = suited(model, volume.known_voxel_size, cells.diameter, dark, volume.shape)
+            size = unstretched(volume, cells.stretch or 1).known_voxel_size
+            model = suited(model, size, cells.diameter, dark, volume.shape)
             model = model.with_centres(centres)
             model.card.check_channels(volume.channels, volume.name)
-        frame = Frame.for_cells(volume, model.card if model else None, cells.diameter)
+        frame = Frame.for_cells(
+            volume, model.card if model else None, cells.diameter, cells.stretch
+        )
         # The scales of min-max only smooth, and so are finer.
         radius = frame.grid.diameter / 2 / (RATIO if centres == "min-max" else 1)
         config = model.card.on(frame.grid).active_detector if model else blob_scales(radius)

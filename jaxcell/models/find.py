@@ -52,6 +52,7 @@ def find_cells(
     diameter: float | None = None,
     dark: bool | None = None,
     threshold: float | None = None,
+    stretch: float | None = None,
 ) -> Peaks:
     """The cells that `detect` finds, as a pure function for `jit`, `vmap`, `grad` and `jvp`.
 
@@ -67,6 +68,7 @@ def find_cells(
         dark: Whether cells are darker than their background. A trained model knows it; otherwise
             they are taken to be bright.
         threshold: The least score of a cell. By default the model's.
+        stretch: How many times longer cells look along z than across. By default the model's.
 
     >>> from jaxcell.phantoms import make_phantom
     >>> image, centres = make_phantom((64, 64), (1, 1), diameter=10, count=4, seed=1)
@@ -87,7 +89,8 @@ def find_cells(
         raise InputError("The bundled model needs the cells' size: give `diameter` in µm.")
     if network and network.card.components:
         raise InputError('Components have no static shape. Give model.with_centres("dog").')
-    return _find(network, image, size, capacity, CellSettings(diameter, dark, threshold))
+    cells = CellSettings(diameter, dark, threshold, stretch=stretch)
+    return _find(network, image, size, capacity, cells)
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
@@ -119,7 +122,7 @@ def _find(
     found, may_be_cell = detector.candidates(bins, score, measures, scaling)
     radii = jnp.where(may_be_cell & (jnp.arange(len(score)) < maxima.found), found.radius, 0)
     positions = frame.from_view(grid.to_voxels(bins))
-    kept = prune_overlaps(positions * np.array(voxel_size), radii, score, config.overlap)
+    kept = prune_overlaps(positions * np.array(frame.apparent_size), radii, score, config.overlap)
     positions = jnp.clip(positions, 0, np.subtract(frame.volume.shape, 1))
 
     best = lax.top_k(jnp.where(kept, score, -jnp.inf), capacity)[1]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcell._core import Box, Grid, InputError, Lengths, Shape, round_up, times
 from jaxcell.io import Volume
-from jaxcell.io.views import resampled, transposed
+from jaxcell.io.views import resampled, transposed, unstretched
 from jaxcell.models.card import Card
 from jaxcell.models.levels import Levels, estimate_levels
 from jaxcell.models.sample import Sample
@@ -26,26 +26,38 @@ OPTICAL_AXIS_RATIO = 1.25
 class Frame:
     """A volume as a model sees it: turned, resampled, and averaged in the bins of a `grid`.
 
-    Axis i of the view is axis `order[i]` of the volume.
+    Axis i of the view is axis `order[i]` of the volume. Where the optics `stretch` cells along z,
+    the view takes planes to be that much thinner, so that cells are round again.
     """
 
     volume: Volume
     grid: Grid
     order: Shape = ()
+    stretch: float = 1.0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "order", self.order or tuple(range(self.grid.ndim)))
 
     @classmethod
-    def for_cells(cls, volume: Volume, card: Card | None, diameter: float | None = None) -> "Frame":
+    def for_cells(
+        cls,
+        volume: Volume,
+        card: Card | None,
+        diameter: float | None = None,
+        stretch: float | None = None,
+    ) -> "Frame":
         """For a model, or for none. Reads no voxels."""
-        if card is None:
-            if diameter is None:
-                raise InputError("`model='none'` needs the cells' size: give `diameter` in µm.")
-            return cls.of(volume, Grid.for_cells(volume.known_voxel_size, diameter))
-        grid = card.grid if diameter is None else card.grid.for_diameter(diameter)
-        Grid.for_cells(volume.known_voxel_size, grid.diameter)  # refuses sizes in the wrong unit
-        return cls.of(volume, grid, card.tolerance)
+        stretch = stretch or (card.stretch if card else 1.0)
+        seen = unstretched(volume, stretch)
+        if card is not None:
+            grid = card.grid if diameter is None else card.grid.for_diameter(diameter)
+            Grid.for_cells(seen.known_voxel_size, grid.diameter)  # refuses sizes in the wrong unit
+            frame = cls.of(seen, grid, card.tolerance)
+        elif diameter is not None:
+            frame = cls.of(seen, Grid.for_cells(seen.known_voxel_size, diameter))
+        else:
+            raise InputError("`model='none'` needs the cells' size: give `diameter` in µm.")
+        return replace(frame, volume=volume, stretch=stretch)
 
     @classmethod
     def of(cls, volume: Volume, wanted: Grid, tolerance: Lengths = (TOLERANCE,)) -> "Frame":
@@ -70,9 +82,14 @@ class Frame:
         binning = tuple(np.where(fits, bins, wanted.binning).astype(int).tolist())
         return cls(volume, Grid(size, wanted.diameter, binning), order)
 
+    @property
+    def apparent_size(self) -> Lengths:
+        """Of the volume's voxels, as measured against a cell."""
+        return unstretched(self.volume, self.stretch).known_voxel_size
+
     @cached_property
     def turned(self) -> Volume:
-        return transposed(self.volume, self.order)
+        return transposed(unstretched(self.volume, self.stretch), self.order)
 
     @cached_property
     def view(self) -> Volume:

@@ -47,6 +47,8 @@ class Model:
             facts = *facts, *astuple(card.components)
         if card.normalisation.offset is not None:
             facts = *facts, card.normalisation.offset
+        if card.stretch != 1:
+            facts = *facts, card.stretch
         masking = self.mask_variables if card.components else None
         return _digest(np.array([*facts, card.dark], "<f8"), self.variables, masking)
 

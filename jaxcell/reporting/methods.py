@@ -65,10 +65,12 @@ def _detection(record: Json) -> str:
     if model:
         how = "its bundled" if model["path"] == "bundled" else "a trained"
         how += f" neural network (weights {model['weights']})"
+    stretch = record.get("stretch", 1)
+    along_z = "" if stretch == 1 else f" ({stretch:g} times that along z)"
     return (
         f"Cells were detected with jaxcell {record['jaxcell']} in voxels of "
         f"{times(record['voxel_size'])} µm, using {how}, "
-        f"a cell diameter of {record['diameter']:g} µm "
+        f"a cell diameter of {record['diameter']:g} µm{along_z} "
         f"and a threshold of {record['detector']['threshold']:.3g}."
     )
 

@@ -110,7 +110,13 @@ class Shown:
         assert self.volume
         record, size, parts = self.cells.record, self.cells.voxel_size, []
         threshold, centres = record["detector"]["threshold"], record.get("centres", "dog")
-        settings = CellSettings(record["diameter"], record["dark"], NEAR_MISS * threshold, centres)
+        settings = CellSettings(
+            record["diameter"],
+            record["dark"],
+            NEAR_MISS * threshold,
+            centres,
+            record.get("stretch"),
+        )
         seen = np.zeros(len(self.cells), bool)
         for i, (box, voxels) in enumerate(self.fields.items()):
             field = Volume.of(voxels, size, channels=self.volume.channels)

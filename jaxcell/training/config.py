@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxcell._core import Grid, InputError, Json, Lengths, Shape, one_of, positive, require
 from jaxcell._core.settings import as_key
+from jaxcell.models.detector import MAX_STRETCH
 from jaxcell.nets import NetworkConfig
 from jaxcell.nets.config import ARCHITECTURES, CUSTOM
 
@@ -56,6 +57,7 @@ LIMITS = {
     "augmentation": (0, 3),
     "validation_share": (0.001, 0.5),
     "validate_every": (1, 10**6),
+    "stretch": (1, MAX_STRETCH),
     "tuning_steps": (1, 10_000),
     "restart_steps": (1, 10**9),
     "checkpoint_seconds": (0, 10**6),
@@ -83,6 +85,7 @@ class TrainingConfig:
     tuning_steps: int = 50
     voxel_size: Lengths | float | None = None
     diameter: float | None = None
+    stretch: float | None = None
     minutes: float | None = None
     steps: int | None = None
     epochs: float | None = None

@@ -41,6 +41,7 @@ class TrainingOptions:
 
     voxel_size: LengthsLike | None = None
     diameter: float | None = None
+    stretch: float | None = None
     minutes: float | None = None
     steps: int | None = None
     seed: int | None = None
@@ -64,7 +65,8 @@ class TrainingOptions:
             own, arch = arch, CUSTOM
         size = None if self.voxel_size is None else parse_lengths(self.voxel_size)
         given = {
-            key: vars(self)[key] for key in ("diameter", "minutes", "steps", "seed", "fine_tune")
+            key: vars(self)[key]
+            for key in ("diameter", "stretch", "minutes", "steps", "seed", "fine_tune")
         }
         config = config.with_options(arch=arch, voxel_size=size, masks=masks, **given)
         if config.arch == CUSTOM and own is None:

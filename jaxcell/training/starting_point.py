@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxcell._core import Box, Lengths
-from jaxcell.detection.guesses import a_few, guess_diameter
+from jaxcell.detection.guesses import a_few, choose_stretch, guess_diameter
 from jaxcell.io import Volume
-from jaxcell.models import Card, Frame, Model, Normalisation, bundled_model, suited
+from jaxcell.io.views import unstretched
+from jaxcell.models import Card, CellSettings, Frame, Model, Normalisation, bundled_model, suited
 from jaxcell.nets.catalogue import with_inputs
 from jaxcell.training.dataset import Labelled
 from jaxcell.training.design import design_network
@@ -27,19 +28,19 @@ def starting_point(
     config, own = recipe
     volumes = [item.volume for item in dataset]
     ndim, by_size = volumes[0].ndim, sorted(volumes, key=lambda v: np.prod(v.known_voxel_size))
-    diameter = config.diameter or guess_diameter(volumes, bundled_model(ndim), dark)
-    typical = by_size[(len(volumes) - 1) // 2]
+    diameter, dark, stretch = _settled(
+        dataset, CellSettings(config.diameter, dark, stretch=config.stretch)
+    )
+    typical = unstretched(by_size[(len(volumes) - 1) // 2], stretch)
     channels = volumes[0].channels
     grid, architecture = design_network(
         config, typical.known_voxel_size, diameter, own, channels.count
     )
-    if dark is None:
-        dark = cells_are_dark(dataset, diameter)
     offset = config.camera_offset
     normalisation = replace(
         normalisation, offset=camera_offset(volumes, diameter) if offset is None else offset
     )
-    seeing: Any = {"channels": channels, "normalisation": normalisation}
+    seeing: Any = {"channels": channels, "normalisation": normalisation, "stretch": stretch}
     card = replace(new_card(architecture, grid, dark, own), **seeing)
     is_usual = config.arch == "compact" and config.binned and not config.width_of("compact")
     if config.fine_tune and is_usual:
@@ -58,6 +59,16 @@ def bundled_for(card: Card, voxel_size: Lengths) -> Model:
     architecture = replace(model.card.architecture, inputs=card.architecture.inputs)
     variables = with_inputs(model.variables, architecture.inputs)
     return Model(replace(model.card, architecture=architecture), variables)
+
+
+def _settled(dataset: Sequence[Labelled], cells: CellSettings) -> tuple[float, bool, float]:
+    """The diameter, polarity and stretch: as they were given, or else as the images show them."""
+    volumes = [item.volume for item in dataset]
+    general = bundled_model(volumes[0].ndim)
+    diameter = cells.diameter or guess_diameter(volumes, general, cells.dark)
+    dark = cells_are_dark(dataset, diameter) if cells.dark is None else cells.dark
+    frames = (Frame.for_cells(volume, None, diameter) for volume in a_few(volumes))
+    return diameter, dark, choose_stretch(frames, general, replace(cells, dark=dark)) or 1.0
 
 
 def camera_offset(volumes: Sequence[Volume], diameter: float) -> int:
@@ -79,16 +90,14 @@ def cells_are_dark(dataset: Sequence[Labelled], diameter: float) -> bool:
     return sum(mean(*mark, 0.4 * diameter) - mean(*mark, 1.5 * diameter) for mark in few) < 0
 
 
-def for_these_cells(
-    general: Model, dataset: Sequence[Labelled], diameter: float | None, dark: bool | None
-) -> Model:
+def for_these_cells(general: Model, dataset: Sequence[Labelled], cells: CellSettings) -> Model:
     volumes = [item.volume for item in dataset]
-    diameter = diameter or guess_diameter(volumes, general, dark)
-    dark = cells_are_dark(dataset, diameter) if dark is None else dark
-    general = suited(general, volumes[0].known_voxel_size, diameter, dark)
+    diameter, dark, stretch = _settled(dataset, cells)
+    general = suited(general, unstretched(volumes[0], stretch).known_voxel_size, diameter, dark)
     card = replace(
         general.card.on(general.card.grid.for_diameter(diameter)),
         dark=dark,
+        stretch=stretch,
         normalisation=replace(general.card.normalisation, offset=camera_offset(volumes, diameter)),
         channels=volumes[0].channels,
         training=general.card.training | {"tuned": [item.name for item in dataset]},

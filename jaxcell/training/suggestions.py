@@ -32,6 +32,7 @@ def choose_crops(
     `cells` should include those that score somewhat below `threshold`.
     """
     side = CROP_CELLS[len(shape)] * cells.record["diameter"] / np.array(cells.voxel_size)
+    side[0] *= cells.record.get("stretch", 1)
     counts = np.maximum(np.rint(shape / np.maximum(side, 5)), 1).astype(int)
     side = np.ceil(shape / counts).astype(int)
     tiles, member = np.unique(
