@@ -30,10 +30,8 @@ class Channels:
         >>> Channels.of("0, 1", 2).indices
         (0, 1, 2)
         """
-        signal, others = (
-            _numbers(channel, option),
-            _numbers(background, "`background_channel`"),
-        )
+        signal = _numbers(channel, option)
+        others = _numbers(background, "`background_channel`")
         if len(others) > 1 or (others and not signal):
             raise InputError("Give one `background_channel`, and the cells' with `channel`.")
         every = signal + others

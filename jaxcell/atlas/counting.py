@@ -133,11 +133,9 @@ class Placed:
             name: tally(keys[classes.of_type(name)]) for name in classes.types
         }
         if isinstance(regions, DrawnRegions):  # they have the excluded area cut out
-            sizes, lines, warp = (
-                regions.sizes(Searched.of(image, self.exclusion.kept)),
-                regions.lines,
-                None,
-            )
+            sizes = regions.sizes(Searched.of(image, self.exclusion.kept))
+            lines = regions.lines
+            warp = None
         else:
             sizes = regions.sizes(Searched.of(image, self.exclusion.kept, self.exclusion.area))
             lines, warp = {}, regions.warp

@@ -118,10 +118,8 @@ def _searched_share(piece: shapely.Geometry, searched: Searched) -> float:
     shares = (np.arange(SAMPLES) + 0.5) / SAMPLES
     y, x = top + shares * (bottom - top), left + shares * (right - left)
     planes = [np.linspace(0, n - 1, min(n, 32)) for n in (searched.image.shape or ())[:-2]]
-    inside, own = (
-        shapely.contains_xy(piece, x, y[:, None]),
-        searched.on_lattice([*planes, y - 0.5, x - 0.5]),
-    )
+    inside = shapely.contains_xy(piece, x, y[:, None])
+    own = searched.on_lattice([*planes, y - 0.5, x - 0.5])
     return float(own[..., inside | ~inside.any()].mean())
 
 

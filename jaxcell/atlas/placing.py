@@ -104,8 +104,6 @@ class Placing:
         own = Placed.in_atlas(
             slab, regions, self.exclude, self.tree or (atlas.regions if atlas else None)
         )
-        inputs, facts = (
-            own.inputs + (atlas.paths if atlas else []),
-            {"atlas": atlas and atlas.record},
-        )
+        inputs = own.inputs + (atlas.paths if atlas else [])
+        facts = {"atlas": atlas and atlas.record}
         return replace(own, inputs=inputs, facts=own.facts | facts)

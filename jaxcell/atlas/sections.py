@@ -211,10 +211,8 @@ def on_its_picture(image: ImageGeometry, placement: Placement, points: np.ndarra
 
 def section_regions(image: ImageGeometry, placement: Placement, atlas: Annotation) -> Parcellation:
     extent = np.multiply(image.shape or (), image.voxel_size)
-    warp, step = (
-        SectionWarp(placement, extent, atlas.extent),
-        np.sqrt(extent.prod() / MEASURING_POINTS),
-    )
+    warp = SectionWarp(placement, extent, atlas.extent)
+    step = np.sqrt(extent.prod() / MEASURING_POINTS)
     shape = tuple(np.ceil(extent / step).astype(int).tolist())
     keys = atlas.keys_at(warp(centres(Box.whole(shape), extent / shape)))
     return Parcellation(Volume.of(keys, extent / shape, str(placement.file)), True, warp, atlas)

@@ -122,10 +122,8 @@ class Results:
         for index, box in enumerate(block.write for block in layout):
             if slab is None or (slab & box) != box:  # one search of all entries for each slab
                 start, stop = list(layout.region.start), list(layout.region.stop)
-                start[layout.outer], stop[layout.outer] = (
-                    box.start[layout.outer],
-                    box.stop[layout.outer],
-                )
+                start[layout.outer] = box.start[layout.outer]
+                stop[layout.outer] = box.stop[layout.outer]
                 near = self.meeting(slab := Box.of(start, stop))
             if not len(near) or not near.covers(box):
                 left.append(index)

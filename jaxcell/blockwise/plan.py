@@ -130,10 +130,8 @@ class Workload:
         self, machine: Machine, region: Box, max_bins: float
     ) -> Iterator[tuple[Layout, Threads, float]]:
         """Those that fit the budget, with the speed that their threads give."""
-        fixed, least = (
-            machine.runtime + decoding_bytes(self.volume),
-            self._room(self.layout(1, region)),
-        )
+        fixed = machine.runtime + decoding_bytes(self.volume)
+        least = self._room(self.layout(1, region))
         machine.budget.require(
             fixed + least * self._bytes(machine, Threads(1, 1)), self.volume.name
         )

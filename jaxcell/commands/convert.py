@@ -63,10 +63,8 @@ def convert(
         choice: Any = {"kind": type, "time": time, "marker_origin": marker_origin}
         convert_points(source, Path(target), format=format, **placing, **choice)
         return Path(target)
-    stack, watch = (
-        Stack.open(source, Reading.of(voxel_size, axes, level=level, series=series)),
-        Stopwatch(),
-    )
+    stack = Stack.open(source, Reading.of(voxel_size, axes, level=level, series=series))
+    watch = Stopwatch()
     output = pyramid_output(target := Path(target), local_paths(source))
     budget = Budget.of(memory, scratch or folder_above(target))
     chosen = {"t": time, stack.channel_axis: channel}

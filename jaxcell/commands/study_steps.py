@@ -215,11 +215,9 @@ def check_inputs(plan: Plan, animals: Sequence[Animal]) -> None:
             plan.sheet.column(str(name).strip())
     for animal in animals:
         try:
-            detecting, counting, fitting = (
-                animal.options["detect"],
-                animal.options["count"],
-                _registering(animal),
-            )
+            detecting = animal.options["detect"]
+            counting = animal.options["count"]
+            fitting = _registering(animal)
             for path in local_paths(
                 *(v for own in animal.options.values() for v in own.values() if isinstance(v, Path))
             ):

@@ -66,10 +66,8 @@ def forecast(job: Job) -> dict[str, str]:
 
 def _computing_seconds(search: Search) -> tuple[float, float]:
     """For compiling, and for each bin of a block. Neither counts on empty medium."""
-    scan, plan = (
-        Scan(search.detector, Levels(0, 1e9, 1e9, 0, 0, 1e9), search.plan.layout),
-        search.plan,
-    )
+    scan = Scan(search.detector, Levels(0, 1e9, 1e9, 0, 0, 1e9), search.plan.layout)
+    plan = search.plan
     block, view, grid = plan.layout[0], search.frame.view, search.frame.grid
     voxels = np.zeros(Pooling.of(grid).around(block.read).scaled(grid.binning).shape, view.dtype)
     voxels[tuple(n // 2 for n in voxels.shape)] = 1  # an empty block would be skipped

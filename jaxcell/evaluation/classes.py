@@ -24,10 +24,8 @@ class Classified(NamedTuple):
 
 def class_scores(images: Sequence[Classified], known: Sequence[str], distance: float) -> Json:
     """A marker's scores are of all the cells that have it. `known` are those of the model."""
-    ours, theirs = (
-        markers_of([known, *(i.found for i in images)]),
-        markers_of(i.truth for i in images),
-    )
+    ours = markers_of([known, *(i.found for i in images)])
+    theirs = markers_of(i.truth for i in images)
     if not ours or not theirs:
         return {}
     markers = markers_of([ours, theirs])

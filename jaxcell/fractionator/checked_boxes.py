@@ -133,10 +133,8 @@ class CheckedBoxes:
         self, table: Findings, counted: Sequence[Counted], tabulate: Callable[[Tally], Findings]
     ) -> tuple[Findings, Json]:
         """The table with each row's corrected cells, and the facts of all of them together."""
-        by_name, whole = (
-            {own.slab.name: own for own in counted},
-            reduce(add, (own.tally for own in counted)),
-        )
+        by_name = {own.slab.name: own for own in counted}
+        whole = reduce(add, (own.tally for own in counted))
         column = f"cells{DESCENDANTS}" if f"cells{DESCENDANTS}" in table.columns else "cells"
         ids, sides = table["region_id"].tolist(), np.zeros((2, len(self.draws), len(table) + 1))
         for i, draw in enumerate(self.draws):

@@ -25,10 +25,8 @@ def estimates_of(samples: list[BoxSample], ssf: float) -> Findings:
     for slab, members, share in wholes:
         for key in dict.fromkeys(key for parts in members for key in parts):
             counts, *sums = zip(*(parts[key] for parts in members if key in parts), strict=True)
-            sections, (estimate, exhaustive, size, variance) = (
-                np.concatenate(counts),
-                map(sum, sums),
-            )
+            sections = np.concatenate(counts)
+            estimate, exhaustive, size, variance = map(sum, sums)
             error = partial(
                 coefficient_of_error, sections, spread=variance / max(exhaustive, 1) ** 2
             )

@@ -143,10 +143,8 @@ def located(
     cells: PointsLike, voxel_size: LengthsLike | None, marker_origin: int | None, ndim: int
 ) -> tuple[Marks, ImageGeometry]:
     """The points, and their image. `ndim` is the rank to take where the cells show none."""
-    marks, shape = (
-        marks_of(cells, context_of([cells], voxel_size, marker_origin)),
-        shape_of([cells]),
-    )
+    marks = marks_of(cells, context_of([cells], voxel_size, marker_origin))
+    shape = shape_of([cells])
     if shape:
         ndim = len(shape)
     elif len(marks.positions) and not (ndim == 2 and not marks.positions[:, :-2].any()):

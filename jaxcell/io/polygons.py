@@ -84,10 +84,8 @@ def _from_imagej(path: Path) -> Iterator[Area]:
 def _rings(roi: Any) -> list[np.ndarray]:
     if roi.composite or roi.roitype.name not in ("RECT", "OVAL"):
         return list(roi.coordinates(multi=True))
-    corner, size = (
-        np.array([roi.left, roi.top]),
-        np.array([roi.right - roi.left, roi.bottom - roi.top]),
-    )
+    corner = np.array([roi.left, roi.top])
+    size = np.array([roi.right - roi.left, roi.bottom - roi.top])
     if roi.subpixelrect:
         corner, size = np.array([roi.xd, roi.yd]), np.array([roi.widthd, roi.heightd])
     if roi.roitype.name == "RECT":

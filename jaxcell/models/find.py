@@ -136,10 +136,8 @@ def _find(
 def _as_volume(image: Array, voxel_size: Lengths, model: Model | None) -> Volume:
     if image.dtype.kind not in "iu" or image.dtype.itemsize > 4:
         image = jnp.nan_to_num(image.astype(jnp.float32), posinf=0, neginf=0)
-    channels, beyond = (
-        model.card.channels if model else Channels(colour=True),
-        image.shape[len(voxel_size) :],
-    )
+    channels = model.card.channels if model else Channels(colour=True)
+    beyond = image.shape[len(voxel_size) :]
     if image.ndim == len(voxel_size):
         return Volume.of(image, voxel_size)
     holds_them = beyond > (max(channels.indices),) if channels.signal else beyond in ((3,), (4,))

@@ -81,11 +81,9 @@ def prune_overlaps(
 
 def _losers(first: Numeric, second: Numeric, overlap: float) -> tuple[Numeric, Numeric]:
     """Of pairs of rows of position, radius and score: where each of the two is dropped."""
-    xp, apart, radii = (
-        first.__array_namespace__(),
-        (second - first)[:, :-2],
-        (first[:, -2], second[:, -2]),
-    )
+    xp = first.__array_namespace__()
+    apart = (second - first)[:, :-2]
+    radii = (first[:, -2], second[:, -2])
     distance = xp.sqrt((apart**2).sum(axis=1))
     clash = overlap_fraction(distance, *radii, apart.shape[1]) > overlap
     clash &= distance < pruning_reach(overlap) * xp.maximum(*radii)

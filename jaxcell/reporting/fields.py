@@ -127,10 +127,8 @@ def thumbnail(volume: Volume, point: np.ndarray, diameter: float, palette: Palet
     reach[:-2] = 0
     centre = np.clip(np.rint(point), 0, np.subtract(volume.shape, 1))
     box = Box.of(centre, centre + 1).grown(reach)
-    inside, values = (
-        box.clipped(volume.shape),
-        np.full(box.shape + volume.dtype.shape, palette.low, np.float32),
-    )
+    inside = box.clipped(volume.shape)
+    values = np.full(box.shape + volume.dtype.shape, palette.low, np.float32)
     values[inside.within(box).slices] = volume.read(inside)
     return palette.jpeg(
         _smaller(values.reshape(values.shape[volume.ndim - 2 :]), _strides(volume, diameter)[-2:])

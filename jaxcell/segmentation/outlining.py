@@ -126,10 +126,8 @@ class Outlining:
 
     def labels(self, done: Results, count: int) -> Volume:
         """Each cell's voxels hold its row in the table, from 1, in a type with room for all."""
-        dtype, done = (
-            np.result_type(np.min_scalar_type(count), np.uint16),
-            done.of_part(self.first_part),
-        )
+        dtype = np.result_type(np.min_scalar_type(count), np.uint16)
+        done = done.of_part(self.first_part)
 
         def read(box: Box) -> np.ndarray:
             runs = self.near(done, box).rows(box.start[0], box.stop[0])

@@ -63,10 +63,8 @@ def in_one_piece(labels: np.ndarray, seeds: np.ndarray, numbers: np.ndarray) -> 
             kept[ends] = False
     kept[0] = False
     inner = np.flatnonzero(kept[gaps])
-    least, most = (
-        np.full(count + 1, np.iinfo(np.int32).max, np.int32),
-        np.zeros(count + 1, np.int32),
-    )
+    least = np.full(count + 1, np.iinfo(np.int32).max, np.int32)
+    most = np.zeros(count + 1, np.int32)
     for stride in np.array(labels.strides) // labels.itemsize:
         for beside in inner - stride, inner + stride:
             is_inside = (beside >= 0) & (beside < labels.size)

@@ -182,10 +182,8 @@ def _refuse_repeats(names: Iterable[object], what: str) -> None:
 def _pointers(sheet: Sheet, ignore: Sequence[str]) -> int | None:
     """The column that names each animal's counts: by its name, or by what its first file holds."""
     for i, name in enumerate(sheet.header):
-        cells, is_named = (
-            [cell for cell in sheet.cells[:, i] if cell],
-            name.lower() in POINTER_COLUMNS,
-        )
+        cells = [cell for cell in sheet.cells[:, i] if cell]
+        is_named = name.lower() in POINTER_COLUMNS
         are_tables = all(cell.lower().endswith(".csv") for cell in cells)
         if cells and name not in ignore and (are_tables or (is_named and not sheet.is_numeric(i))):
             first = _named_by(sheet, cells[0])

@@ -125,10 +125,8 @@ def cluster_table(rows: list[Json]) -> Findings:
 
 def effects_by_region(first: np.ndarray, second: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """For each voxel, the binary logarithm of the ratio of its region's mean densities."""
-    index, both = (
-        np.unique(regions, return_inverse=True)[1].reshape(regions.shape),
-        ~np.isnan(first + second),
-    )
+    index = np.unique(regions, return_inverse=True)[1].reshape(regions.shape)
+    both = ~np.isnan(first + second)
     a, b = (np.bincount(index[both], each[both], index.max() + 1) for each in (first, second))
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(both, np.log2(b / a)[index], np.nan)

@@ -30,10 +30,8 @@ def summary_regions(tree: Ontology, sizes: Mapping[int, float]) -> list[int]:
     brain = sum(sizes[root] for root in children[None])
 
     def is_divided(region: int) -> bool:
-        parts, name = (
-            [part for part in children[region] if sizes[part]],
-            tree.names[region].casefold(),
-        )
+        parts = [part for part in children[region] if sizes[part]]
+        name = tree.names[region].casefold()
         if not parts or NO_CELL_GROUPS.search(name):
             return False
         if children[None] == [region]:

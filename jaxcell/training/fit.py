@@ -111,10 +111,8 @@ class _Run:
         self.trainer, self.config = trainer, config
         self.rate = config.learning_rate if start is None else config.fine_tuning_rate
         self.validation, self.options = validation, options
-        self.at, self.state = (
-            Position(steps=steps),
-            trainer.first_state(np.uint32(config.seed), start),
-        )
+        self.at = Position(steps=steps)
+        self.state = trainer.first_state(np.uint32(config.seed), start)
         self.best = jax.device_get(self.state[0]) if self.config.keep == "best" else None
         if options.checkpoints and (saved := options.checkpoints.restore((self.state, self.best))):
             self.at, (state, self.best) = saved

@@ -154,10 +154,8 @@ class PatchSampler:
         markers = self.unmarked.copy()
         if example.markers is not None:
             has, sigmas = example.markers[near][is_target], example.sigmas[near][is_target]
-            coarse, spacing = (
-                (points[is_target] + 0.5) / self.stride - 0.5,
-                tuple(np.multiply(grid.spacing, self.stride)),
-            )
+            coarse = (points[is_target] + 0.5) / self.stride - 0.5
+            spacing = tuple(np.multiply(grid.spacing, self.stride))
             for marker, side in np.ndindex(markers.shape[-2:]):
                 own = (has[:, marker] != side) & has.any(axis=1)
                 drawn = draw_gaussians(markers.shape[:-2], coarse[own], sigmas[own], spacing)
