@@ -18,7 +18,6 @@ from jaxcell.nets.convolution import (
     Images,
     Inside,
     Logits,
-    convolve,
     dense,
     depth_to_space,
     every,
@@ -126,7 +125,7 @@ class CompactUNet(nn.Module):
     def _layers(self, weights: Weights, x: Array, planes: AllPlanes) -> Array:
         size = in_3d(self._first_kernel)
         kernel, bias = weights("stem", (*size, x.shape[-1], self.widths[0]))
-        x = convolve(planes.around(x, size[0] // 2, 0), kernel)
+        x = planes.within(planes.around(x, size[0] // 2, 0), kernel)
         x = self._level(weights, nn.relu(x + bias) * planes.mask(0), planes, 0)
         head, offset = weights("head", (x.shape[-1], math.prod(self.stride)), 0.01)
         centres = dense(x, head) + offset + START_LOGIT
@@ -145,7 +144,7 @@ class CompactUNet(nn.Module):
         down, down_bias = weights(f"down{level}", (folded, wider))
         up, up_bias = weights(f"up{level}", (wider, folded), 0.5)
         x, skip = planes.forked(x, 2 * self.blocks[level + 1])
-        low = nn.relu(dense(space_to_depth(x, planes.halving), down) + down_bias)
+        low = nn.relu(planes.down(x, down) + down_bias)
         low = self._level(weights, low * planes.mask(level + 1), planes, level + 1)
         x = nn.relu(depth_to_space(dense(low, up) + up_bias, planes.halving, onto=skip))
         x *= planes.mask(level)
@@ -166,4 +165,4 @@ class CompactUNet(nn.Module):
         mask = planes.mask(level)
         hidden = nn.relu(planes.across(x, across) + across_bias) * mask
         centre = x[:, reach : x.shape[1] - reach]
-        return nn.relu(centre + convolve(hidden, within) + within_bias) * mask
+        return nn.relu(centre + planes.within(hidden, within) + within_bias) * mask

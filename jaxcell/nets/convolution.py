@@ -15,6 +15,7 @@ from jaxcell._core.compiling import on_cpu
 
 # Features with more values than this are streamed plane by plane on a CPU.
 STREAMED_ABOVE = 1 << 20
+NARROW = 16
 # Centres are rare, so a map starts near zero.
 START_LOGIT = -3.0
 
@@ -26,7 +27,7 @@ Logits = Float[Array, "batch *space"]
 
 
 def convolve(x: Array, kernel: Array, stride: Shape = (1, 1, 1)) -> Array:
-    """Correlate with a (z, y, x, in, out) kernel of odd size: padded in y and x, not in z.
+    """Correlate with a (z, y, x, in, out) kernel: padded in y and x, not in z.
 
     Neighbouring planes become channels: 2D convolutions are faster than 3D ones on both devices.
     """
@@ -47,13 +48,30 @@ def across_planes(x: Array, kernel: Array) -> Array:
     return y.reshape(*y.shape[:2], *x.shape[2:4], -1)
 
 
+def pair_by_pair(x: Array, kernel: Array) -> Array:
+    """`convolve` of rows of even length, two neighbours at a time. Its gradient is slow too.
+
+    XLA keeps its fastest code for kernels with over `NARROW` channels, which a pair has.
+    """
+    shifted = [jnp.pad(kernel, [(0, 0), (0, 0), (i, 1 - i), (0, 0), (0, 0)]) for i in (0, 1)]
+    y = convolve(x, jnp.concatenate(shifted, axis=-1), (1, 1, 2))
+    return y.reshape(*y.shape[:3], x.shape[3], -1)
+
+
+def strided_dense(x: Array, weights: Array) -> Array:
+    """`dense` of `space_to_depth` by 2, with no transposed copy, but a slow gradient."""
+    kernels = weights.reshape(2, 1, 2, 2, x.shape[-1], -1)
+    even, odd = (convolve(x[:, z::2], kernels[z], (1, 2, 2)) for z in (0, 1))
+    return even + odd
+
+
 def dense(x: Array, weights: Array) -> Array:
     """Mix channels. As one flat matrix product, its gradient needs no transposed copies."""
     return (x.reshape(-1, x.shape[-1]) @ weights).reshape(*x.shape[:-1], -1)
 
 
 def _conv2d(x: Array, kernel: Array, stride: Shape) -> Array:
-    padding = [(k // 2, k // 2) for k in kernel.shape[:2]]
+    padding = [((k - 1) // 2, (k - 1) // 2) for k in kernel.shape[:2]]
     x = x.astype(kernel.dtype)
     return lax.conv_general_dilated(
         x, kernel, stride, padding, dimension_numbers=("NHWC", "HWIO", "NHWC")

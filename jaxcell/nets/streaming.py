@@ -10,7 +10,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcell._core import Shape
-from jaxcell.nets.convolution import across_planes, convolve, every, pad_planes
+from jaxcell.nets.convolution import (
+    NARROW,
+    across_planes,
+    convolve,
+    dense,
+    every,
+    pad_planes,
+    pair_by_pair,
+    space_to_depth,
+    strided_dense,
+)
 
 # Planes in a slab. Fewer spend more on handing planes on, and more gain nothing.
 SLAB = 8
@@ -32,6 +42,13 @@ class AllPlanes:
 
     def across(self, x: Array, kernel: Array) -> Array:
         return convolve(x, kernel)
+
+    def within(self, x: Array, kernel: Array) -> Array:
+        return convolve(x, kernel)
+
+    def down(self, x: Array, weights: Array) -> Array:
+        """To the next level."""
+        return dense(space_to_depth(x, self.halving), weights)
 
     def mask(self, level: int) -> Array:
         return every(self.full_mask, tuple(n**level for n in self.halving))
@@ -66,6 +83,13 @@ class Slab(AllPlanes):
 
     def across(self, x: Array, kernel: Array) -> Array:
         return across_planes(x, kernel)
+
+    def within(self, x: Array, kernel: Array) -> Array:
+        is_narrow = max(len(kernel) * x.shape[-1], kernel.shape[-1]) <= NARROW
+        return (pair_by_pair if is_narrow and x.shape[3] % 2 == 0 else convolve)(x, kernel)
+
+    def down(self, x: Array, weights: Array) -> Array:
+        return strided_dense(x, weights)
 
     def mask(self, level: int) -> Array:
         planes = self.start - self.lag + jnp.arange(0, SLAB, 1 << level)
