@@ -13,8 +13,8 @@ from manual import run_page
 
 import jaxcell
 from jaxcell import InputError
-from jaxcell.commands import study_steps
 from jaxcell.phantoms.plain import make_phantom
+from jaxcell.studies import steps as study_steps
 
 
 @pytest.fixture

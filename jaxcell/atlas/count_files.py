@@ -1,11 +1,12 @@
-"""The files of one table of counts."""
+"""The files of tables of counts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from jaxcell._core import Findings, InputError, Json
+from jaxcell._core import Findings, InputError, Json, PathLike
 from jaxcell.atlas.counting import Placed
-from jaxcell.io import local_paths, recorded_name
+from jaxcell.io import Output, local_paths, recorded_name
 from jaxcell.io.cell_tables import TABLE_SUFFIXES, provenance, record_path
 from jaxcell.io.results import ResultFiles, table_bytes
 
@@ -66,3 +67,32 @@ class CountFiles:
                 path.write_bytes(content)
             if self.assigned:
                 write_assigned(scratch[-1])
+
+
+class CountOutputs(NamedTuple):
+    """The files of `each` table. Where they are several, cells are `assigned` in one for all."""
+
+    each: dict[str, CountFiles]
+    assigned: Output | None = None
+
+    @classmethod
+    def of(
+        cls,
+        output: PathLike | None,
+        parts: Mapping[str, Sequence[Placed]],
+        inputs: list[Path],
+        has_overlays: bool,
+        assign: PathLike | None,
+    ) -> "CountOutputs":
+        """`parts` has what each table pools, by its name or by "" for the only one."""
+        listing = Path(assign) if assign else None
+        if not output:
+            return cls({})
+        if "" in parts:
+            return cls({"": CountFiles(Path(output), parts[""], inputs, has_overlays, listing)})
+        each = {
+            name: CountFiles(Path(output, f"{name}.csv"), own, inputs, has_overlays, None)
+            for name, own in parts.items()
+        }
+        taken = [path for own in each.values() for path in (*own.inputs, own.table.resolve())]
+        return cls(each, listing and Output(listing, "table of regions", TABLE_SUFFIXES, taken))

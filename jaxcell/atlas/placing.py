@@ -66,13 +66,8 @@ class Placing:
         own = self._in_atlas(
             slab, (lambda: again()[0]) if is_one_of_many else lambda: regions, reference
         )
-        return [
-            replace(
-                own,
-                facts=own.facts
-                | {"warning": regions.warning, "regions_voxel_size": regions.keys.known_voxel_size},
-            )
-        ]
+        facts = {"warning": regions.warning, "regions_voxel_size": regions.keys.known_voxel_size}
+        return [replace(own, facts=own.facts | facts)]
 
     def in_sections(self, registration: Path, atlas: Any, options: Json) -> list[Placed]:
         if atlas is None:

@@ -55,9 +55,8 @@ def cohort(
     """
     edge_p = EDGE_P if edge_p is None and edge_r is None else edge_p
     settings = Settings(test.lower(), correlation.lower(), edge_p, edge_r, resamples, abs(seed))
-    tested = list(
-        {name.casefold(): name for name in [*([group] if group else []), *_each(factors)]}.values()
-    )
+    named = [group, *_each(factors)] if group else _each(factors)
+    tested = list({name.casefold(): name for name in named}.values())
     others = dict.fromkeys(_each(covariates), True) | ({pair: False} if pair else {})
     if not tested:
         raise InputError("Name the column of the groups with `group`.")
@@ -65,15 +64,8 @@ def cohort(
         raise InputError("`test='rank'` takes no pairs, further factors or covariates.")
     suffix, columns = suffix_for(figures), [*tested, *([within] if within else [])]
     source, sheet = table_source(table), None if samples is None else table_source(samples)
-    animals = read_animals(
-        source,
-        sheet,
-        columns,
-        _each(behaviour),
-        _each(ignore),
-        others,
-        Choice(value, only, depth, mixed),
-    )
+    choice = Choice(value, only, depth, mixed)
+    animals = read_animals(source, sheet, columns, _each(behaviour), _each(ignore), others, choice)
     saved = output and ResultFiles.in_folder(output, "cohort", local_paths(*animals.files))
     animals, notes = checked_animals(animals, columns, sheet or source, bool(pair))
     groups = levels_of(animals.factors[0])
@@ -109,8 +101,6 @@ def cohort(
             "factors": tested,
             "pair": pair,
             "covariates": _each(covariates),
-        }
-        facts |= {
             "within": within,
             "control": control,
             "value": value,

@@ -9,7 +9,7 @@ from typing import Any
 from jaxcell._core import Findings, InputError, Json, LengthsLike, PathLike, Progress, log
 from jaxcell._core.types import ManyPoints
 from jaxcell.atlas.assigned import write_assigned
-from jaxcell.atlas.count_files import CountFiles
+from jaxcell.atlas.count_files import CountOutputs
 from jaxcell.atlas.counting import Counted, check_all_excluded
 from jaxcell.atlas.counts import OTHER, count_table
 from jaxcell.atlas.ontology import Ontology, RegionsLike, chosen_regions
@@ -19,8 +19,7 @@ from jaxcell.atlas.reference import read_ontology
 from jaxcell.atlas.registration import Registration
 from jaxcell.atlas.sections import are_sections
 from jaxcell.fractionator.checked_boxes import CheckedBoxes
-from jaxcell.io import Output, is_path, local_paths, recorded_name
-from jaxcell.io.cell_tables import TABLE_SUFFIXES
+from jaxcell.io import is_path, local_paths, recorded_name
 from jaxcell.io.formats import is_folder
 from jaxcell.reporting.section_overlays import section_overlay
 
@@ -104,28 +103,11 @@ def count(
         )
     boxes = CheckedBoxes(Path(checked), [each.slab for each in placed]) if checked else None
     parts = {"": placed} if is_pooled else {each.slab.name: [each] for each in placed}
-    inputs = local_paths(ontology, hemispheres, only)
-    facts: Json = {
-        "registration": recorded_name(registration),
-        "ontology": recorded_name(ontology),
-        "only": chosen,
-    }
-    listing, has_overlays = Path(assign) if assign else None, are_sections(registration)
-    files = {
-        name: CountFiles(
-            Path(output, name and f"{name}.csv"),
-            own,
-            inputs,
-            has_overlays,
-            listing if is_pooled else None,
-        )
-        for name, own in parts.items()
-        if output
-    }
-    inputs += [path for own in files.values() for path in (*own.inputs, own.table.resolve())]
-    apart = (
-        listing and not is_pooled and Output(listing, "table of regions", TABLE_SUFFIXES, inputs)
-    )
+    inputs, has_overlays = local_paths(ontology, hemispheres, only), are_sections(registration)
+    files = CountOutputs.of(output, parts, inputs, has_overlays, assign)
+    facts: Json = {"registration": recorded_name(registration), "ontology": recorded_name(ontology)}
+    tabulate = partial(count_table, ontology=tree, chosen=chosen)
+    facts["only"] = chosen
 
     tables, every, progress = {}, list[Counted](), Progress("Counting")
     for name, own in parts.items():
@@ -137,19 +119,17 @@ def count(
             if output and has_overlays and isinstance(found, Parcellation):
                 overlays.append(section_overlay(each.slab, found))
             progress.update((len(every) + len(counted)) / len(placed), each.slab.name)
-        tabulate = partial(count_table, ontology=tree, chosen=chosen)
         table = tabulate(reduce(add, (c.tally for c in counted)))
         if boxes:
             table, facts["checked"] = boxes.correct(table, counted, tabulate)
         tables[name] = table
         _log_totals(table, name or (cells if is_path(cells) else "The cells"))
         if output:
-            files[name].save(
-                table, overlays, partial(write_assigned, each=counted, with_images=is_many), facts
-            )
+            listing = partial(write_assigned, each=counted, with_images=is_many)
+            files.each[name].save(table, overlays, listing, facts)
         every += counted
-    if apart:
-        with apart.writing() as scratch:
+    if files.assigned:
+        with files.assigned.writing() as scratch:
             write_assigned(scratch, every, with_images=True)
     return tables.get("", tables)
 

@@ -1,38 +1,26 @@
 """`jaxcell heatmap`."""
 
-import io
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from jaxcell._core import Findings, Json, LengthsLike, PathLike, Progress, log, positive
-from jaxcell._core.findings import summarise
+from jaxcell._core import Findings, LengthsLike, PathLike, log, positive
 from jaxcell._core.types import TableLike
 from jaxcell.atlas.atlas_maps import AtlasGrid
-from jaxcell.atlas.counting import Placed
 from jaxcell.atlas.reference import Atlas
 from jaxcell.io import local_paths, recorded_name
 from jaxcell.io.cell_tables import provenance
 from jaxcell.io.drawings import tiff_bytes
-from jaxcell.io.places import file_names
 from jaxcell.io.results import ResultFiles
 from jaxcell.io.tables import find_column, table_source
 from jaxcell.reporting.plates import Backdrop, comparison_plates, density_plates
 from jaxcell.reporting.style import encoded, suffix_for
 from jaxcell.statistics.analysis import levels_of
-from jaxcell.statistics.clusters import find_clusters
+from jaxcell.statistics.brains import check_same_atlas, placed_brain, read_brains
 from jaxcell.statistics.counted import check_alike
-from jaxcell.statistics.heatmaps import (
-    SIGNIFICANT,
-    check_same_atlas,
-    cluster_rows,
-    cluster_table,
-    placed_brain,
-    read_brains,
-    whole_regions,
-)
+from jaxcell.statistics.heatmaps import SIGNIFICANT, Contrast, GroupMaps
 
 
 def heatmap(
@@ -69,78 +57,49 @@ def heatmap(
         The table `clusters`, and each map by the name of its file.
     """
     suffix, source = suffix_for(figures), table_source(sheet)
-    most = int(positive(resamples, "`resamples`"))
-    brains = read_brains(source, group)
+    most, brains = int(positive(resamples, "`resamples`")), read_brains(source, group)
     groups = levels_of(brain.group for brain in brains)
     control = control and groups[find_column(groups, control, source, "group")]
-    pairs = (
-        [(control, b) for b in groups if b != control] if control else list(combinations(groups, 2))
-    )
-    placed = [placed_brain(brain, atlas, voxel_size, type) for brain in brains]
-    check_same_atlas(brains, placed)
+    placed = {brain: placed_brain(brain, atlas, voxel_size, type) for brain in brains}
+    check_same_atlas(placed)
     notes = check_alike(
-        {b.cells: provenance(p.slab.image.record) for b, p in zip(brains, placed, strict=True)},
-        mixed,
+        {b.cells: provenance(p.slab.image.record) for b, p in placed.items()}, mixed
     )
-    inputs = local_paths(sheet) + [
-        path
-        for b, own in zip(brains, placed, strict=True)
-        for path in (b.cells.resolve(), *own.inputs)
-    ]
-    saved = output and ResultFiles.in_folder(output, "heatmap", inputs)
-    reference = Atlas.open(placed[0].facts["atlas"])
+    inputs = [path for b, own in placed.items() for path in (b.cells.resolve(), *own.inputs)]
+    saved = output and ResultFiles.in_folder(output, "heatmap", local_paths(sheet) + inputs)
+    reference = Atlas.open(placed[brains[0]].facts["atlas"])
     grid = AtlasGrid.of(reference, resolution, smoothing, len(brains))
 
-    maps, files = _animals(file_names([brain.name for brain in brains]).values(), placed, grid)
-    each, member = np.stack(list(maps.values())), np.array([brain.group for brain in brains])
-    means, safe = {name: summarise(each[member == name])[1] for name in groups}, file_names(groups)
-    maps |= {f"mean_{safe[name]}": mean for name, mean in means.items()}
-    backdrop = Backdrop(grid.template(reference), whole_regions(grid, reference.regions), grid.step)
-    drawn = density_plates(means, backdrop) if saved else ()
-    plates = {f"mean_{safe[name]}": plate for name, plate in drawn}
-
-    rows, rng = list[Json](), np.random.default_rng(abs(seed))
-    for a, b in pairs:
-        both, two = np.isin(member, (a, b)), {a: means[a], b: means[b]}
-        found = find_clusters(np.cbrt(each[both]), member[both] == b, most, rng)
-        found = found._replace(p=(found.p * len(pairs)).clip(max=1))
-        if found.least_p * len(pairs) >= SIGNIFICANT:
-            notes.append(f"{a} and {b} have too few animals for any cluster to be significant")
-        rows += cluster_rows(found, two, backdrop.regions, reference.regions, grid.step)
-        clusters = found.labels * (found.labels <= (found.p < SIGNIFICANT).sum())
-        results = {"difference": means[b] - means[a], "t": found.t, "clusters": clusters}
-        drawn = comparison_plates(two, clusters, backdrop) if saved else ()
-        maps |= {f"{kind}_{safe[b]}_vs_{safe[a]}": values for kind, values in results.items()}
-        plates |= {f"{kind}_{safe[b]}_vs_{safe[a]}": plate for kind, plate in drawn}
-    table = cluster_table(rows)
+    maps = GroupMaps.of(placed, grid, reference.regions)
+    comparisons = maps.compare(control, most, np.random.default_rng(abs(seed)))
+    table, volumes = maps.cluster_table(comparisons), maps.by_file(comparisons)
+    notes += [
+        f"{each.a} and {each.b} have too few animals for any cluster to be significant"
+        for each in comparisons
+        if each.found.least_p >= SIGNIFICANT
+    ]
     for note in notes:
         log.warning("%s.", note)
-    log.info(
-        "%d clusters differ between groups, at a family-wise p below %g", len(rows), SIGNIFICANT
-    )
+    message = "%d clusters differ between groups, at a family-wise p below %g"
+    log.info(message, len(table), SIGNIFICANT)
     if saved:
-        for name, values in (maps | {"template": backdrop.template}).items():
+        backdrop = Backdrop(grid.template(reference), maps.regions, grid.step)
+        files: dict[str, Findings | bytes] = {"clusters.csv": table, **maps.points}
+        for name, values in (volumes | {"template": backdrop.template}).items():
             files[f"{name}.tif"] = tiff_bytes(values, (grid.step,) * 3)
-        files |= {name + suffix: encoded(plate, suffix) for name, plate in plates.items()}
+        files |= {n + suffix: encoded(p, suffix) for n, p in _plates(maps, comparisons, backdrop)}
         facts = {"sheet": recorded_name(sheet), "group": group, "control": control, "type": type}
-        settings = {
-            "resolution": grid.step,
-            "smoothing": grid.smoothing,
-            "resamples": resamples,
-            "seed": seed,
-        }
-        saved.save(files | {"clusters.csv": table}, {**facts, **settings, "notes": notes})
-    return {"clusters": table, **maps}
+        sizes = {"resolution": grid.step, "smoothing": grid.smoothing}
+        saved.save(files, {**facts, **sizes, "resamples": resamples, "seed": seed, "notes": notes})
+    return {"clusters": table, **volumes}
 
 
-def _animals(
-    names: Iterable[str], placed: Sequence[Placed], grid: AtlasGrid
-) -> tuple[dict[str, np.ndarray], dict[str, Findings | bytes]]:
-    """Each one's map, and the file of its cells' places in the atlas."""
-    maps, files, progress = {}, dict[str, Findings | bytes](), Progress("Mapping")
-    for number, (name, own) in enumerate(zip(names, placed, strict=True), 1):
-        maps[f"animals/{name}"], cells = grid.density(own)
-        np.save(points := io.BytesIO(), cells.astype(np.float32))
-        files[f"animals/{name}.npy"] = points.getvalue()
-        progress.update(number / len(placed), name)
-    return maps, files
+def _plates(
+    maps: GroupMaps, comparisons: list[Contrast], backdrop: Backdrop
+) -> Iterator[tuple[str, Figure]]:
+    for group, plate in density_plates(maps.means, backdrop):
+        yield f"mean_{maps.stems[group]}", plate
+    for each in comparisons:
+        two = {group: maps.means[group] for group in (each.a, each.b)}
+        for kind, plate in comparison_plates(two, each.significant, backdrop):
+            yield f"{kind}_{each.stem}", plate

@@ -4,8 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from jaxcell._core import InputError, PathLike, log
-from jaxcell.commands.study_plan import Animal, Plan
-from jaxcell.commands.study_steps import Step, animal_steps, check_inputs, cohort_steps
+from jaxcell.studies.calls import animal_steps, cohort_steps
+from jaxcell.studies.plan import Animal, Plan
+from jaxcell.studies.steps import Step
 
 
 def study(
@@ -35,6 +36,8 @@ def study(
         animal for animal in read.animals if not all(step.is_done for step in chains[animal.name])
     ]
     if left:
+        from jaxcell.studies.checks import check_inputs
+
         check_inputs(read, left)
     log.info("%d of %d animals have work left", len(left), len(read.animals))
     work = partial(_attempt, [(animal, chains[animal.name]) for animal in left])

@@ -1,7 +1,7 @@
 """`jaxcell suggest`."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -52,26 +52,14 @@ def suggest(
         random: Whether to draw boxes at random, for the `checked` of `count`. `image` may then be
             the result of `detect`, which is not searched again.
     """
-    count = int(
-        positive((RANDOM_BOXES if random else CROPS) if count is None else count, "`count`")
-    )
+    usual, cells = RANDOM_BOXES if random else CROPS, CellSettings(diameter, dark, stretch=stretch)
+    count = int(positive(usual if count is None else count, "`count`"))
     if random:
         found: Any = image
         if not holds_cells(image):
-            reading: Json = {
-                "axes": axes,
-                "channel": channel,
-                "background_channel": background_channel,
-                "series": series,
-            }
-            settings: Json = {
-                "model": model,
-                "voxel_size": voxel_size,
-                "diameter": diameter,
-                "dark": dark,
-                "stretch": stretch,
-            }
-            found = detect(image, **settings, **reading)
+            reading: Json = {"axes": axes, "channel": channel, "series": series}
+            reading |= {"background_channel": background_channel, "voxel_size": voxel_size}
+            found = detect(image, model=model, **asdict(cells), **reading)
         slabs = open_slabs(found, voxel_size, None)
         check_notes(Path(output))
         return write_boxes(slabs, partial(recorded_volume, image), Path(output), count, seed)
@@ -85,7 +73,7 @@ def suggest(
     network = open_model(named or model, common_rank(volumes := list(images.volumes.values())))
     if network is None:
         raise InputError("Suggestions come from a network's doubt. Leave out `model='none'`.")
-    diameter = choose_diameter(volumes, network, CellSettings(diameter, dark))
+    diameter = choose_diameter(volumes, network, cells)
     frames = [Frame.for_cells(cached(v), network.card, diameter, stretch) for v in a_few(volumes)]
     cells = CellSettings(diameter, choose_polarity(frames, network, dark), stretch=stretch)
     cells = replace(cells, stretch=choose_stretch(frames, network, cells))

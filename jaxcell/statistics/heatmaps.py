@@ -1,27 +1,24 @@
-"""The animals of a heat map, and what two groups' maps show."""
+"""Each animal's density in the atlas, and where the groups' differ."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, compress
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxcell._core import Findings, InputError, Json, LengthsLike, ratio
-from jaxcell._core.geometry import differ
+from jaxcell._core import Findings, Progress, ratio
+from jaxcell._core.findings import summarise
 from jaxcell.atlas.atlas_maps import AtlasGrid
 from jaxcell.atlas.counting import Placed
 from jaxcell.atlas.counts import describe_regions
 from jaxcell.atlas.ontology import Ontology
-from jaxcell.atlas.placing import Placing
-from jaxcell.atlas.sections import are_sections
-from jaxcell.io.groups import check_spellings
-from jaxcell.io.results import read_result
-from jaxcell.io.sheets import Sheet
-from jaxcell.io.tables import TableSource
-from jaxcell.statistics.clusters import Clusters
+from jaxcell.io.places import file_names
+from jaxcell.statistics.analysis import levels_of
+from jaxcell.statistics.brains import Brain
+from jaxcell.statistics.clusters import Clusters, find_clusters
 from jaxcell.statistics.levels import summary_regions
-from jaxcell.statistics.table_parts import animal_rows, group_names
 
 SIGNIFICANT, REGIONS_NAMED = 0.05, 5
 CLUSTER_COLUMNS = (
@@ -30,55 +27,98 @@ CLUSTER_COLUMNS = (
 )
 
 
-class Brain(NamedTuple):
-    name: str
-    group: str
-    cells: Path
-    registration: Path
-    exclude: Path | None = None
+class Contrast(NamedTuple):
+    """Group `b` against `a`. Its p values allow for the other contrasts; `stem` names its files."""
+
+    a: str
+    b: str
+    stem: str
+    found: Clusters
+
+    @property
+    def significant(self) -> np.ndarray:
+        """The labels of those clusters alone."""
+        labels = self.found.labels
+        return np.where(labels <= (self.found.p < SIGNIFICANT).sum(), labels, 0)
 
 
-def read_brains(source: TableSource, group: str) -> list[Brain]:
-    """From the columns cells and registration, or else from the records of the column counts."""
-    sheet = Sheet.with_column(source, group, totals=True)
-    sheet = animal_rows(sheet, column := sheet.column(group))
-    sheet = sheet.rows(np.flatnonzero(group_names(sheet, column) != ""))
-    check_spellings(groups := group_names(sheet, column), source)
+@dataclass(frozen=True, eq=False)
+class GroupMaps:
+    """By file, the `densities` of the animals and the `points` of their cells in the atlas."""
 
-    def paths(name: str) -> list[Path]:
-        return [sheet.file(cell) for cell in sheet.words(sheet.column(name))]
+    densities: dict[str, np.ndarray]
+    points: dict[str, bytes]
+    groups: np.ndarray
+    grid: AtlasGrid
+    tree: Ontology | None
 
-    if sheet.has("cells") and sheet.has("registration"):
-        files: list[tuple] = list(zip(paths("cells"), paths("registration"), strict=True))
-    elif sheet.has("counts"):
-        files = list(map(_behind, paths("counts")))
-    else:
-        raise InputError(
-            f"{source} needs the column counts, or the columns cells and registration."
+    @classmethod
+    def of(cls, placed: dict[Brain, Placed], grid: AtlasGrid, tree: Ontology | None) -> "GroupMaps":
+        densities, points, progress = {}, {}, Progress("Mapping")
+        stems = file_names([brain.name for brain in placed])
+        for brain, own in placed.items():
+            densities[name := f"animals/{stems[brain.name]}"], cells = grid.density(own)
+            np.save(content := io.BytesIO(), cells.astype(np.float32))
+            points[f"{name}.npy"] = content.getvalue()
+            progress.update(len(points) / len(placed), brain.name)
+        return cls(densities, points, np.array([brain.group for brain in placed]), grid, tree)
+
+    @cached_property
+    def stems(self) -> dict[str, str]:
+        """Of each group's files."""
+        return file_names(levels_of(self.groups.tolist()))
+
+    def _of(self, *groups: str) -> np.ndarray:
+        return np.stack(list(compress(self.densities.values(), np.isin(self.groups, groups))))
+
+    @cached_property
+    def means(self) -> dict[str, np.ndarray]:
+        return {group: summarise(self._of(group))[1] for group in self.stems}
+
+    @cached_property
+    def regions(self) -> np.ndarray:
+        return whole_regions(self.grid, self.tree)
+
+    def compare(self, control: str | None, most: int, rng: np.random.Generator) -> list[Contrast]:
+        """Each group with the `control` or else with each other, by at `most` so many shuffles."""
+        others = [group for group in self.stems if group != control]
+        pairs = [(control, b) for b in others] if control else list(combinations(others, 2))
+        contrasts, count = [], len(pairs)
+        for a, b in pairs:
+            is_b = self.groups[np.isin(self.groups, (a, b))] == b
+            found = find_clusters(np.cbrt(self._of(a, b)), is_b, most, rng)
+            found = found._replace(p=(found.p * count).clip(max=1), least_p=found.least_p * count)
+            contrasts.append(Contrast(a, b, f"{self.stems[b]}_vs_{self.stems[a]}", found))
+        return contrasts
+
+    def by_file(self, contrasts: list[Contrast]) -> dict[str, np.ndarray]:
+        maps = self.densities | {f"mean_{self.stems[g]}": mean for g, mean in self.means.items()}
+        for each in contrasts:
+            maps[f"difference_{each.stem}"] = self.means[each.b] - self.means[each.a]
+            maps[f"t_{each.stem}"], maps[f"clusters_{each.stem}"] = each.found.t, each.significant
+        return maps
+
+    def cluster_table(self, contrasts: list[Contrast]) -> Findings:
+        rows = [
+            dict(zip(CLUSTER_COLUMNS, self._described(each, number), strict=True))
+            for each in contrasts
+            for number in (1 + np.flatnonzero(each.found.p < SIGNIFICANT)).tolist()
+        ]
+        return Findings.of(rows) if rows else Findings(dict.fromkeys(CLUSTER_COLUMNS, np.empty(0)))
+
+    def _described(self, contrast: Contrast, number: int) -> tuple:
+        (a, b, _, found), step = contrast, self.grid.step
+        inside = found.labels == number
+        t, (ids, voxels) = found.t[inside], np.unique(self.regions[inside], return_counts=True)
+        words = describe_regions(ids, self.tree)["acronym" if self.tree else "name"]
+        most = np.argsort(-voxels)[:REGIONS_NAMED]
+        centre = np.average((np.argwhere(inside) + 0.5) * step, axis=0, weights=np.abs(t))
+        times = float(ratio(self.means[b][inside].mean(), self.means[a][inside].mean()))
+        return (
+            *(a, b, number, found.p[number - 1], b if t[0] > 0 else a),
+            *(len(t) * (step / 1000) ** 3, t[np.abs(t).argmax()], times, *centre.round()),
+            "; ".join(f"{words[i]} {voxels[i] / len(t):.0%}" for i in most),
         )
-    named = sheet.animal_column(
-        [column, *(sheet.column(n) for n in ("cells", "registration", "counts") if sheet.has(n))]
-    )
-    names = [own[0].stem for own in files] if named is None else sheet.words(named)
-    if len(set(names)) < len(names) or len({own[0].resolve() for own in files}) < len(files):
-        raise InputError(
-            f"{source} needs one row, one name and one table of cells for each animal."
-        )
-    return [Brain(name, own, *paths) for name, own, paths in zip(names, groups, files, strict=True)]
-
-
-def _behind(counts: Path) -> tuple[Path, Path, Path | None]:
-    record = read_result(counts.with_suffix(".json"), "counts") or {}
-    if not (isinstance(record.get("cells"), str) and record.get("registration")):
-        raise InputError(
-            f"{counts} has no record of a registered brain. Count it with `registration`, or give "
-            "the sheet the columns cells and registration."
-        )
-    return (
-        Path(record["cells"]),
-        Path(record["registration"]),
-        record.get("exclude") and Path(record["exclude"]),
-    )
 
 
 def whole_regions(grid: AtlasGrid, tree: Ontology | None) -> np.ndarray:
@@ -95,34 +135,6 @@ def whole_regions(grid: AtlasGrid, tree: Ontology | None) -> np.ndarray:
     return np.array(own)[index].reshape(grid.shape)
 
 
-def cluster_rows(
-    found: Clusters,
-    means: dict[str, np.ndarray],
-    regions: np.ndarray,
-    tree: Ontology | None,
-    step: float,
-) -> Iterator[Json]:
-    """Those that are significant, between the two groups that have these `means`."""
-    (a, first), (b, second) = means.items()
-    for number in (1 + np.flatnonzero(found.p < SIGNIFICANT)).tolist():
-        inside = found.labels == number
-        t, (ids, voxels) = found.t[inside], np.unique(regions[inside], return_counts=True)
-        words = describe_regions(ids, tree)["acronym" if tree else "name"]
-        most = np.argsort(-voxels)[:REGIONS_NAMED]
-        centre = np.average((np.argwhere(inside) + 0.5) * step, axis=0, weights=np.abs(t))
-        values = (
-            *(a, b, number, found.p[number - 1], b if t[0] > 0 else a),
-            *(len(t) * (step / 1000) ** 3, t[np.abs(t).argmax()]),
-            *(float(ratio(second[inside].mean(), first[inside].mean())), *centre.round()),
-            "; ".join(f"{words[i]} {voxels[i] / len(t):.0%}" for i in most),
-        )
-        yield dict(zip(CLUSTER_COLUMNS, values, strict=True))
-
-
-def cluster_table(rows: list[Json]) -> Findings:
-    return Findings.of(rows) if rows else Findings(dict.fromkeys(CLUSTER_COLUMNS, np.empty(0)))
-
-
 def effects_by_region(first: np.ndarray, second: np.ndarray, regions: np.ndarray) -> np.ndarray:
     """For each voxel, the binary logarithm of the ratio of its region's mean densities."""
     index = np.unique(regions, return_inverse=True)[1].reshape(regions.shape)
@@ -130,27 +142,3 @@ def effects_by_region(first: np.ndarray, second: np.ndarray, regions: np.ndarray
     a, b = (np.bincount(index[both], each[both], index.max() + 1) for each in (first, second))
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(both, np.log2(b / a)[index], np.nan)
-
-
-def placed_brain(
-    brain: Brain, atlas: Any, voxel_size: LengthsLike | None, kind: str | None
-) -> Placed:
-    if are_sections(brain.registration):
-        raise InputError(
-            f"{brain.registration} places sections, and a heat map needs whole volumes."
-        )
-    placing = Placing(brain.cells, voxel_size, None, brain.exclude, None)
-    (placed,) = placing.in_brain(
-        brain.registration, atlas, {"voxel_size": None}, None, is_one_of_many=True
-    )
-    if not placed.facts["atlas"]:
-        raise InputError(f"Give the `atlas` that {brain.registration} is to.")
-    return placed if kind is None else replace(placed, slab=placed.slab.of_type(kind))
-
-
-def check_same_atlas(brains: list[Brain], placed: list[Placed]) -> None:
-    for brain, own in zip(brains, placed, strict=True):
-        if differ(own.facts["atlas"]["extent"], placed[0].facts["atlas"]["extent"], 0):
-            raise InputError(
-                f"{brain.name} and {brains[0].name} are registered to different atlases."
-            )

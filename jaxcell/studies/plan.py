@@ -1,7 +1,5 @@
 """A study's TOML file and its sheet of animals."""
 
-import difflib
-import inspect
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,17 +13,8 @@ from jaxcell.statistics.table_parts import animal_rows
 COMMANDS = ("detect", "register", "count", "cohort", "heatmap")
 # These may name files. They start from the plan's folder, or in the sheet from the sheet's.
 FILES = (
-    "model",
-    "mask",
-    "atlas",
-    "template",
-    "ontology",
-    "regions",
-    "registration",
-    "exclude",
-    "only",
-    "checked",
-    "hemispheres",
+    *("model", "mask", "atlas", "template", "ontology", "regions", "registration"),
+    *("exclude", "only", "checked", "hemispheres"),
 )
 # The columns of a sheet that override a keyword for one animal, and the command that takes each.
 OWN = {
@@ -33,8 +22,6 @@ OWN = {
     **dict.fromkeys(["regions", "registration", "exclude", "checked"], "count"),
     "mask": "detect",
 }
-# A study sets these itself.
-RESERVED = ("output", "shard", "scheduler", "probability", "assign", "samples", "memory")
 
 
 class Animal(NamedTuple):
@@ -44,6 +31,18 @@ class Animal(NamedTuple):
     image: Path | str
     tissue: Path | str
     options: dict[str, Json]
+
+    @property
+    def registering(self) -> Json:
+        """The keywords of `register`. The same file lies the same way for `detect`."""
+        if self.tissue != self.image or self.options["detect"].get("level"):
+            return self.options["register"]
+        shared = among(self.options["detect"], "voxel_size", "axes", "time", "series")
+        return shared | self.options["register"]
+
+
+def among(options: Json, *keys: str) -> Json:
+    return {key: options[key] for key in keys if key in options}
 
 
 @dataclass(frozen=True)
@@ -76,19 +75,6 @@ class Plan:
         sheet = Sheet.with_column(path.absolute().parent / samples, "image")
         sheet = animal_rows(sheet, sheet.column("image"))
         return cls(path, sheet, options, _animals(sheet, options))
-
-    def check_keywords(self) -> None:
-        import jaxcell
-
-        for command, given in self.options.items():
-            parameters = inspect.signature(getattr(jaxcell, command)).parameters.values()
-            known = [
-                p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in RESERVED
-            ]
-            for key in given.keys() - set(known):
-                nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
-                cure = f"Did you mean {nearest[0]}?" if nearest else f"It takes {', '.join(known)}."
-                raise InputError(f"{self.path}: [{command}] has no key {key}. {cure}")
 
 
 def _located(key: str, value: object, folder: Path) -> object:

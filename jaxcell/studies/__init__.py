@@ -1,0 +1,1 @@
+"""A whole study from one plan: the calls of each command, and which of them are done."""
