@@ -26,8 +26,8 @@ CELLS = pd.DataFrame(
 
 @pytest.fixture(scope="module")
 def model():
-    """Double positives are clicked once for each marker."""
-    image, cells = double_label(0.3, 0)
+    """Only three double positives, each clicked once for each marker."""
+    image, cells = double_label(0.02, 0)
     twice = cells.assign(**{"class": cells["class"].str.split("+")}).explode("class")
     twice.loc[twice["class"] == "pv", "x"] += 1
     config = jaxcell.TrainingConfig(tuning_steps=2)

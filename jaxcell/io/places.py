@@ -83,11 +83,10 @@ class Place:
         # Neuroglancer's links name the format first.
         url = urlsplit(re.sub(r"^(precomputed|zarr\d?|n5)://", "", str(address)))
         root, endpoint = url._replace(path="", fragment=""), os.environ.get("AWS_ENDPOINT_URL")
+        web = {"driver": "http", "base_url": root.geturl()}
         stores = {
-            **{
-                scheme: {"driver": "http", "base_url": root.geturl()}
-                for scheme in ("http", "https")
-            },
+            "http": web,
+            "https": web,
             "s3": {"driver": "s3", "bucket": url.netloc}
             | ({"endpoint": endpoint} if endpoint else {}),
             "gs": {"driver": "gcs", "bucket": url.netloc},

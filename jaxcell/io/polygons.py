@@ -60,10 +60,9 @@ def _from_qupath(path: Path) -> Iterator[Area]:
         geometry = feature.get("geometry", feature) or {"type": ""}
         if "Polygon" not in geometry["type"] or is_cell(feature):
             continue
-        side, _, rest = (classed := class_of(feature)).partition(": ")
-        side, classed = (
-            (side.lower(), rest) if rest and side.lower() in ("left", "right") else ("", classed)
-        )
+        side, _, classed = class_of(feature).partition(": ")
+        if not classed or (side := side.lower()) not in ("left", "right"):
+            side, classed = "", class_of(feature)
         name = (feature.get("properties") or {}).get("name") or classed or f"Region {number}"
         yield Area(
             str(name), _valid(shape(geometry)), side, geometry.get("plane", {}).get("z", 0) + 1

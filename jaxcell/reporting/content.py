@@ -179,13 +179,10 @@ def _network(
             return None, False
         model = recorded["path"]
     network = open_model(model, len(voxel_size)) if recorded or model is not None else None
-    network = network and suited(
-        network,
-        voxel_size,
-        record.get("diameter"),
-        bool(record.get("dark")),
-        record.get("shape") or (),
-    )
+    if network:
+        size = (voxel_size[0] / record.get("stretch", 1), *voxel_size[1:])
+        cells = record.get("diameter"), bool(record.get("dark"))
+        network = suited(network, size, *cells, record.get("shape") or ())
     if "detector" not in record:
         return network, False
     if not recorded and "colour" not in record:  # of 0.4, whose scores were in grey levels
@@ -202,10 +199,8 @@ def _filter_command(cells: ManyPoints) -> str:
     """Up to the threshold. It is to be run where the cells lie."""
     name = Path(cells).absolute().name if is_path(cells) else "cells.csv"
     kept = "kept" if is_folder(cells) else "kept.csv"
-    name, kept = (
-        ("./" if name.startswith("-") else "") + name,
-        ("more-" if name == kept else "") + kept,
-    )
+    kept = f"more-{kept}" if name == kept else kept
+    name = f"./{name}" if name.startswith("-") else name
     return f"jaxcell filter {shlex.quote(name)} -o {kept} --threshold"
 
 

@@ -110,13 +110,8 @@ class Shown:
         assert self.volume
         record, size, parts = self.cells.record, self.cells.voxel_size, []
         threshold, centres = record["detector"]["threshold"], record.get("centres", "dog")
-        settings = CellSettings(
-            record["diameter"],
-            record["dark"],
-            NEAR_MISS * threshold,
-            centres,
-            record.get("stretch"),
-        )
+        least, stretch = NEAR_MISS * threshold, record.get("stretch")
+        settings = CellSettings(record["diameter"], record["dark"], least, centres, stretch)
         seen = np.zeros(len(self.cells), bool)
         for i, (box, voxels) in enumerate(self.fields.items()):
             field = Volume.of(voxels, size, channels=self.volume.channels)

@@ -85,14 +85,17 @@ def _quality(folder: Path, name: str, group: str, cells: Path) -> Json:
         else sections[len(sections) // 2 :][:1]
     )
     return {
-        **{"name": name, "group": group, "link": f"reports/{quote(name)}.html"},
-        **{"cells": float(found[inside].sum()), "outside": float(found[~inside].sum())},
-        **{
-            "density": float(ratio(found[inside].sum(), room[inside].sum())),
-            "unit": "mm³" if "3" in size else "mm²",
-        },
-        **{"scores": scores, "score": float(np.median(scores)) if len(scores) else np.nan},
-        **{"fit": fit.get("correlation"), "remarks": list(filter(None, [fit.get("warning")]))},
+        "name": name,
+        "group": group,
+        "link": f"reports/{quote(name)}.html",
+        "cells": float(found[inside].sum()),
+        "outside": float(found[~inside].sum()),
+        "density": float(ratio(found[inside].sum(), room[inside].sum())),
+        "unit": "mm³" if "3" in size else "mm²",
+        "scores": scores,
+        "score": float(np.median(scores)) if len(scores) else np.nan,
+        "fit": fit.get("correlation"),
+        "remarks": list(filter(None, [fit.get("warning")])),
         "overlays": list(map(_picture, overlays)),
     }
 
@@ -108,13 +111,9 @@ def _rows(path: Path, column: str) -> Json:
     import pandas
 
     words = dict.fromkeys(("group_a", "group_b", "region", "regions", "higher_in"), str)
-    table = (
-        pandas.read_csv(path, dtype=words, keep_default_na=False, na_values=[""])
-        if path.exists()
-        else None
-    )
-    if table is None:
+    if not path.exists():
         return {"columns": [], "rows": []}
+    table = pandas.read_csv(path, dtype=words, keep_default_na=False, na_values=[""])
     table = table[table[column] < 0.05].sort_values(column).head(MAX_FINDINGS)
     table = table.drop(columns=["n_a", "n_b", "t", "df", "cluster"], errors="ignore")
     return {"columns": list(table), "rows": table.to_numpy(object).tolist()}

@@ -8,7 +8,7 @@ changed only a little.
 import numpy as np
 from scipy import ndimage
 
-from jaxcell._core import Channels, Lengths, Shape
+from jaxcell._core import Lengths, Shape
 from jaxcell.models.contrast import DEEPEST, NOISE_FLOOR
 
 
@@ -30,13 +30,16 @@ def vary_appearance(
 
 
 def vary_stain(
-    patch: np.ndarray, channels: Channels, rng: np.random.Generator, strength: float
+    patch: np.ndarray, is_stain: bool, rng: np.random.Generator, strength: float
 ) -> np.ndarray:
-    """Optical densities add, so another batch of stain or another scanner mixes the colours."""
+    """Optical densities add, so another batch of stain or another scanner mixes the colours.
+
+    In fluorescence the filters fix them, and a hue is what tells a dye from lipofuscin.
+    """
     if len(patch) == 1:
         return patch
     mixing = np.diag(np.exp(strength * rng.normal(0, 0.1, len(patch))))
-    if channels.colour:
+    if is_stain:
         grey, hue = np.full((3, 3), 1 / 3), strength * rng.normal(0, 0.25)
         turn = np.cos(hue) * (np.eye(3) - grey) + np.sin(hue) * np.cross(np.eye(3), [3**-0.5] * 3)
         mixing = mixing @ (grey + np.exp(strength * rng.normal(0, 0.25)) * turn)

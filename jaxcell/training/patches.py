@@ -18,6 +18,7 @@ from jaxcell.training.augment import (
     vary_stain,
 )
 from jaxcell.training.config import TrainingConfig
+from jaxcell.training.doubles import doubles_among, with_doubles
 from jaxcell.training.examples import Example
 from jaxcell.training.targets import draw_disks, draw_gaussians
 
@@ -57,6 +58,7 @@ class PatchSampler:
         self.stride, self.rarities = stride, _rarities(examples)
         counts = np.array([own.sum() for own in self.rarities.values()]) + 1e-30
         count = 0 if examples[0].markers is None else examples[0].markers.shape[1]
+        self.doubles = doubles_among([] if plain else examples)
         self.unmarked = np.zeros((*(np.floor_divide(shape, stride) if count else ()), count, 2))
         self.by_size, self.by_count = (_chances(examples, each) for each in (sizes, counts))
         steps = sizes @ [1 / math.prod(example.grid.binning) for example in examples]
@@ -71,18 +73,7 @@ class PatchSampler:
     def _patch(self, rng: np.random.Generator) -> Batch:
         steps = np.indices(self.shape, np.float32, sparse=True)
         if rng.random() < EMPTY_SHARE and not self.plain:
-            ones, first = np.ones(self.shape, np.float32), self.examples[0]
-            field = empty_field((first.channels.count, *self.shape), first.grid.cell, rng)
-            if rng.random() < 0.5:
-                kept = self._random_part(rng)
-                field = padded(field, kept.covers(steps), first.grid.cell, rng.random() < 0.8)
-            return Batch(
-                network_inputs(field, first.channels, first.sign, self.inputs),
-                ones,
-                0 * ones,
-                ones,
-                self.unmarked,
-            )
+            return self._empty_patch(steps, rng)
         on_a_cell = rng.random() < ON_A_CELL_SHARE
         chances = self.by_count if on_a_cell else self.by_size
         example = self.examples[chances.searchsorted(rng.random() * chances[-1], "right")]
@@ -112,55 +103,67 @@ class PatchSampler:
         if example.mask:
             targets, markers = example.mask(nearest)[0] * kept.covers(steps), self.unmarked
         else:
-            targets, is_sure, markers = self._centres(example, origin, matrix, scale, kept)
-            weights = weights & is_sure
+            near, points = _points_in(example, self.shape, origin, matrix)
+            is_target = kept.contains(points)
+            cells, centres = near[is_target], points[is_target]
+            targets = self._targets(centres, example.sigmas[cells], grid)
+            weights = weights & ~self._cut_cells(points[~is_target], kept, grid, scale)
+            markers = self._markers(example, cells, centres, image, rng)
         if markers.size:  # nothing is learned of cells that are held out
-            markers = (
-                markers
-                * weights[tuple(slice(s // 2, None, s) for s in self.stride)][..., None, None]
-            )
+            known = weights[tuple(slice(s // 2, None, s) for s in self.stride)]
+            markers = markers * known[..., None, None]
         if self.config.augmentations == "published":
             image = vary_as_published(image, example.span, rng, self.config.augmentation)
         else:
             image = vary_appearance(image, grid.cell, rng, self.config.augmentation)
-        image = vary_stain(image, example.channels, rng, self.config.augmentation)
+        is_stain = example.channels.colour and example.sign < 0
+        image = vary_stain(image, is_stain, rng, self.config.augmentation)
         weights = weights * (1 + self.config.centre_weight * targets)
-        return Batch(
-            network_inputs(image, example.channels, example.sign, self.inputs),
-            inside,
-            targets,
-            weights,
-            markers,
-        )
+        inputs = network_inputs(image, example.channels, example.sign, self.inputs)
+        return Batch(inputs, inside, targets, weights, markers)
 
-    def _centres(
-        self, example: Example, origin: np.ndarray, matrix: np.ndarray, scale: float, kept: Box
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The map of the centres in the `kept` part of a patch, where it holds, and the markers."""
-        grid, half = example.grid, np.divide(self.shape, 2)
-        reach = np.linalg.norm(np.abs(matrix) @ (half + grid.cell) * grid.voxel_size)
-        near = example.tree.query_ball_point((origin + matrix @ half) * grid.voxel_size, reach)
-        points = (example.points[near] - origin) @ np.linalg.inv(matrix).T
-        is_target = kept.contains(points)
+    def _empty_patch(self, steps: Sequence[np.ndarray], rng: np.random.Generator) -> Batch:
+        ones, first = np.ones(self.shape, np.float32), self.examples[0]
+        field = empty_field((first.channels.count, *self.shape), first.grid.cell, rng)
+        if rng.random() < 0.5:
+            kept = self._random_part(rng)
+            field = padded(field, kept.covers(steps), first.grid.cell, rng.random() < 0.8)
+        inputs = network_inputs(field, first.channels, first.sign, self.inputs)
+        return Batch(inputs, ones, 0 * ones, ones, self.unmarked)
+
+    def _targets(self, centres: np.ndarray, sigmas: np.ndarray, grid: Grid) -> np.ndarray:
         if self.config.target_disk:
             sizes = self.config.target_disk * min(grid.voxel_size), self.config.sigma(grid)
-            targets = draw_disks(self.shape, points[is_target], *sizes, grid.spacing)
-        else:
-            sigmas = example.sigmas[near][is_target]
-            targets = draw_gaussians(self.shape, points[is_target], sigmas, grid.spacing)
-        # A cell that the patch's edge cuts may or may not have been labelled at a real edge.
-        cut = kept.grown(np.ceil(np.array(grid.cell) / 2)).contains(points) & ~is_target
-        wide = np.full(cut.sum(), 0.3 * grid.diameter / scale)
-        markers = self.unmarked.copy()
-        if example.markers is not None:
-            has, sigmas = example.markers[near][is_target], example.sigmas[near][is_target]
-            coarse = (points[is_target] + 0.5) / self.stride - 0.5
-            spacing = tuple(np.multiply(grid.spacing, self.stride))
-            for marker, side in np.ndindex(markers.shape[-2:]):
-                own = (has[:, marker] != side) & has.any(axis=1)
-                drawn = draw_gaussians(markers.shape[:-2], coarse[own], sigmas[own], spacing)
-                markers[..., marker, side] = MARKER_WEIGHT * drawn
-        return targets, draw_gaussians(self.shape, points[cut], wide, grid.spacing) < 0.3, markers
+            return draw_disks(self.shape, centres, *sizes, grid.spacing)
+        return draw_gaussians(self.shape, centres, sigmas, grid.spacing)
+
+    def _cut_cells(self, outside: np.ndarray, kept: Box, grid: Grid, scale: float) -> np.ndarray:
+        """A mask. A cell that the patch's edge cuts may or may not be labelled at a real edge."""
+        cut = outside[kept.grown(np.ceil(np.array(grid.cell) / 2)).contains(outside)]
+        sigmas = np.full(len(cut), 0.3 * grid.diameter / scale)
+        return draw_gaussians(self.shape, cut, sigmas, grid.spacing) >= 0.3
+
+    def _markers(
+        self,
+        example: Example,
+        cells: np.ndarray,
+        centres: np.ndarray,
+        image: np.ndarray,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """Those of a `Batch`, for these rows of the example. Some become doubles in the `image`."""
+        if example.markers is None:
+            return self.unmarked
+        has, sigmas, markers = example.markers[cells], example.sigmas[cells], self.unmarked.copy()
+        if len(self.doubles):
+            has = with_doubles(image, centres, has, example, self.doubles, rng)
+        coarse = (centres + 0.5) / self.stride - 0.5
+        spacing = tuple(np.multiply(example.grid.spacing, self.stride))
+        for marker, side in np.ndindex(markers.shape[-2:]):
+            own = (has[:, marker] != side) & has.any(axis=1)
+            drawn = draw_gaussians(markers.shape[:-2], coarse[own], sigmas[own], spacing)
+            markers[..., marker, side] = MARKER_WEIGHT * drawn
+        return markers
 
     def _random_matrix(self, grid: Grid, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         """From steps of the patch to voxels of the image, and the voxels' mean magnification."""
@@ -204,6 +207,16 @@ class PatchSampler:
         cuts = rng.integers(0, shape // 2 + 1, (2, ndim))
         cuts[rng.random((2, ndim)) >= 0.6] = 0
         return Box.of(cuts[0], shape - cuts[1])
+
+
+def _points_in(
+    example: Example, shape: Shape, origin: np.ndarray, matrix: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the points in and around a patch, and where they lie in it."""
+    grid, half = example.grid, np.divide(shape, 2)
+    reach = np.linalg.norm(np.abs(matrix) @ (half + grid.cell) * grid.voxel_size)
+    near = example.tree.query_ball_point((origin + matrix @ half) * grid.voxel_size, reach)
+    return np.array(near, int), (example.points[near] - origin) @ np.linalg.inv(matrix).T
 
 
 def _chances(examples: Sequence[Example], amounts: np.ndarray) -> np.ndarray:

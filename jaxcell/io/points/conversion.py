@@ -82,11 +82,9 @@ def convert_points(
     columns = {name: values for name, values in columns.items() if name.lower() != CLASS}
     if markers_of([marks.classes]):
         columns[CLASS] = marks.classes
+    export = Export(points, columns, size, shape, _image_name(source, image), context.image())
     with output.writing() as scratch:
-        write(
-            scratch,
-            Export(points, columns, size, shape, _image_name(source, image), context.image()),
-        )
+        write(scratch, export)
     log.info("%s: %d points", target, len(points))
 
 
