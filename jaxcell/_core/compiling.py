@@ -12,9 +12,11 @@ Numeric = np.ndarray | jax.Array
 
 Values = TypeVar("Values", bound=Numeric)
 
-# JAX 0.10, which Python 3.11 gets, still has XLA's older code generator. It takes a second off a
-# five-second run. Only an outermost `jit` may have options, so library functions never use this.
-OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+# JAX 0.10, which Python 3.11 gets, still has XLA's older code generator. It compiles in half the
+# time, and what LLVM's first level leaves out makes nothing faster. Only an outermost `jit` may
+# have options, so library functions never use this.
+OLDER_GENERATOR = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+OPTIONS = OLDER_GENERATOR if jax.__version_info__ < (0, 11) else {}
 
 quick_jit = partial(jax.jit, compiler_options=OPTIONS)
 
