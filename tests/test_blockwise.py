@@ -11,7 +11,9 @@ from jaxcell._core import Box
 from jaxcell.blockwise import Budget, Layout, Mask, Result, Results, Shard, run_blocks
 from jaxcell.blockwise.budget import memory_limit, parse_bytes
 from jaxcell.blockwise.journal import Journal
+from jaxcell.io import Volume
 from jaxcell.io.cache import Caching, cached
+from jaxcell.io.views import read_mirrored
 
 AXIS = st.tuples(st.integers(1, 90), st.integers(1, 9), st.integers(1, 6), st.integers(1, 40))
 SHAPE = st.lists(st.integers(1, 24), min_size=2, max_size=3).map(tuple)
@@ -177,3 +179,13 @@ def test_the_limit_of_a_container_or_job_counts(tmp_path, line, file):
 def test_an_unclear_size_is_refused(text):
     with pytest.raises(InputError, match="such as 8GB"):
         parse_bytes(text)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_cached_volume_is_mirrored_as_numpy_pads_it(seed):
+    rng = np.random.default_rng(seed)
+    image = rng.integers(0, 999, rng.integers(1, 9, 3), np.uint16)
+    before, after = rng.integers(0, 20, (2, 3))
+    volume = cached(replace(Volume.of(image, (1, 1, 1)), chunks=(2, 4, 4)))
+    mirrored = read_mirrored(volume, Box.of(-before, after + image.shape))
+    np.testing.assert_array_equal(mirrored, np.pad(image, np.c_[before, after], "symmetric"))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -131,6 +131,7 @@ def _seen(shape: Shape, region: Box, halo: Shape, multiple: Shape) -> Box:
     return Box.of(np.floor_divide(wide.start, multiple) * multiple, round_up(wide.stop, multiple))
 
 
+@lru_cache(maxsize=4096)
 def _windows(length: int, halo: int, multiple: int) -> tuple[np.ndarray, np.ndarray]:
     """Windows worth trying along one axis, and the number of blocks that each needs."""
     least = min(length, 2 * halo + max(halo, multiple))

@@ -113,12 +113,13 @@ class Detection:
         job, progress = self.job, Progress("Folder")
         own = [s for s in run.searches.values() if job.is_assigned(s.part, job.resources.shard)]
         names, (small, large) = list(run.searches), self._by_size(own, run)
+        small_parts = {search.part for search in small}
 
         def search_one(search: Search) -> None:
             source = job.images.sources[names[search.part]]
             check = partial(search.check_finished, run.record, run.done)
             # A small image is read again in less time than its note takes to write.
-            is_noted = run.record.is_shared and not (job.images.is_folder and is_small(search))
+            is_noted = run.record.is_shared and search.part not in small_parts
             if is_noted and (fingerprint := fingerprint_of(source)):
                 run.record.settle(f"checked-{search.part}-{fingerprint}", check)
             else:  # every shard would read all of a bucket

@@ -41,7 +41,7 @@ class Caching:
 
 def unit_of(volume: Volume) -> Shape:
     """What the cache decodes and keeps as one: whole chunks, side by side within a plane."""
-    unit = list(volume.chunks or (1,) * volume.ndim)
+    unit = np.minimum(volume.chunks or 1, volume.shape).tolist()
     while math.prod(unit) < MIN_UNIT_VOXELS and tuple(unit[-2:]) != volume.shape[-2:]:
         axis = min((a for a in (-1, -2) if unit[a] < volume.shape[a]), key=lambda a: unit[a])
         unit[axis] = min(2 * unit[axis], volume.shape[axis])
@@ -96,7 +96,9 @@ class ChunkCache:
         return ChunkCache, (self.volume, self.caching)
 
     def __call__(self, box: Box) -> np.ndarray:
-        values = _aligned(box.shape, self.volume.dtype)
+        return self.fill(aligned(box.shape, self.volume.dtype), box)
+
+    def fill(self, values: np.ndarray, box: Box) -> np.ndarray:
         corners = box.corners(self.unit)
         decoders = 1 if self.volume.sequential else self.caching.decoders
         with self.lock, ThreadPoolExecutor(decoders) as pool:
@@ -134,7 +136,7 @@ class ChunkCache:
             self.free += [self.slots.pop(corner) for corner in by_need[: count - len(self.free)]]
 
 
-def _aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
+def aligned(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """Empty, and placed so that JAX can compute on it without a copy."""
     size = math.prod(shape) * dtype.itemsize
     room = np.empty(size + ALIGNMENT, np.uint8)

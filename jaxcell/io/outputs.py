@@ -111,7 +111,7 @@ def atomic(path: Path, within: Path | None = None) -> Iterator[Path]:
         if within is None or within.stat().st_dev != path.parent.stat().st_dev:
             within = path.parent
         # Not by mkdtemp, whose private permissions stay with a moved file on Windows.
-        (scratch := within / f".jaxcell-{uuid.uuid4().hex[:12]}").mkdir()
+        (scratch := within / _scratch_name()).mkdir()
         new = scratch / f"new{path.suffix}"
         try:
             yield new
@@ -153,10 +153,22 @@ def digest(path: Path) -> str:
 
 
 def write_json(path: Path, content: object) -> None:
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(content, indent=2) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
+    """Whole or not at all, and without the scratch folder of `atomic`: a run writes thousands."""
+    with writing(path):
+        (place := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
+        scratch = place.with_name(_scratch_name())
+        try:
+            with scratch.open("w", encoding="utf-8") as file:
+                file.write(json.dumps(content, indent=2) + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(scratch, place)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def _scratch_name() -> str:
+    return f".jaxcell-{uuid.uuid4().hex[:12]}"
 
 
 def read_versioned(path: Path, kind: str, newest: int) -> Json | None:

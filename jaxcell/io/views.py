@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxcell._core import Box, InputError, Lengths, Shape
+from jaxcell.io.cache import ChunkCache, aligned
 from jaxcell.io.images import Volume
 
 
@@ -24,9 +25,41 @@ def cropped(volume: Volume, box: Box) -> Volume:
     return _view(volume, box.shape, volume.voxel_size, read)
 
 
+def read_mirrored(volume: Volume, box: Box) -> np.ndarray:
+    """The box may overhang the volume."""
+    there = box.clipped(volume.shape)
+    if there == box:
+        return volume.read(box)
+    inner = there.within(box)
+    if not isinstance(volume.read, ChunkCache):
+        voxels = volume.read(there)
+        missing = [*zip(inner.start, np.subtract(box.stop, there.stop), strict=True)]
+        missing += [(0, 0)] * (voxels.ndim - volume.ndim)
+        return voxels.__array_namespace__().pad(voxels, missing, "symmetric")
+    # In place: nearly every block of a small volume meets a face, and a copy costs a fifth of it.
+    voxels = aligned(box.shape, volume.dtype)
+    volume.read.fill(voxels[inner.slices], there)
+    for axis in reversed(range(volume.ndim)):
+        rows = np.moveaxis(voxels[inner.slices[:axis]], axis, 0)
+        start, stop = inner.start[axis], inner.stop[axis]
+        _mirror_before(rows, start, stop)
+        _mirror_before(rows[::-1], len(rows) - stop, len(rows) - start)
+    return voxels
+
+
+def _mirror_before(rows: np.ndarray, start: int, stop: int) -> None:
+    """Fill the rows before `start` from those up to `stop`, in several goes if they are few."""
+    while start:
+        count = min(start, stop - start)
+        rows[start - count : start] = rows[start : start + count][::-1]
+        start -= count
+
+
 def transposed(volume: Volume, order: Shape) -> Volume:
     """Axis i of the view is axis `order[i]` of the volume."""
     back = np.argsort(order)
+    if order == tuple(range(volume.ndim)):
+        return _view(volume, volume.shape, volume.known_voxel_size, volume.read)
 
     def read(box: Box) -> np.ndarray:
         values = volume.read(Box.of(np.take(box.start, back), np.take(box.stop, back)))

@@ -10,6 +10,7 @@ import numpy as np
 from jaxcell._core import Box, Grid, Shape
 from jaxcell._core.geometry import bin_voxels
 from jaxcell.io import Volume
+from jaxcell.io.views import read_mirrored
 from jaxcell.models.camera import Camera, estimate_camera, grey_step
 from jaxcell.models.levels import PATCH_IN_CELLS
 from jaxcell.peaks.arrays import Scalar
@@ -22,17 +23,6 @@ PIECE_VOXELS, STEP_VOXELS = 1 << 24, 1 << 14
 def read_bins(volume: Volume, grid: Grid, bins: Box) -> np.ndarray:
     """The voxels under a box of the grid."""
     return read_mirrored(volume, bins.scaled(grid.binning))
-
-
-def read_mirrored(volume: Volume, box: Box) -> np.ndarray:
-    """The box may overhang the volume."""
-    there = box.clipped(volume.shape)
-    voxels = volume.read(there)
-    missing = [*zip(there.within(box).start, np.subtract(box.stop, there.stop), strict=True)]
-    missing += [(0, 0)] * (voxels.ndim - volume.ndim)
-    return (
-        voxels if there == box else voxels.__array_namespace__().pad(voxels, missing, "symmetric")
-    )
 
 
 def read_binned(volume: Volume, grid: Grid, bins: Box) -> np.ndarray:

@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from jaxcell._core import Box, Channels, Grid, Shape, round_up, tiles_of
 from jaxcell.io import Volume
 from jaxcell.io.outputs import writing
+from jaxcell.io.views import read_mirrored
 from jaxcell.models import Normalisation
 from jaxcell.models.contrast import (
     INPUT_GAIN,
@@ -26,7 +27,6 @@ from jaxcell.models.contrast import (
     measure_tissue,
     spread,
 )
-from jaxcell.models.sample import read_mirrored
 from jaxcell.training.config import TrainingConfig
 from jaxcell.training.labelled import LabelledImage, Voxels
 from jaxcell.training.targets import adaptive_sigmas

@@ -10,9 +10,9 @@ from scipy import ndimage
 from jaxcell._core import Box, Grid
 from jaxcell.detection.search import search_volume
 from jaxcell.io import Volume
-from jaxcell.io.views import cropped, resampled
+from jaxcell.io.views import cropped, read_mirrored, resampled
 from jaxcell.models import CellSettings, Frame, Model
-from jaxcell.models.sample import Sample, read_mirrored
+from jaxcell.models.sample import Sample
 
 Item = TypeVar("Item")
 # A volume, and the voxel around which to look.
