@@ -35,8 +35,8 @@ def real(data, minutes, seed):
 
 
 def shares(minutes, seed):
-    """Trained where 30% are double positive."""
-    data, read = [double_label(0.3, i) for i in range(2)], {"axes": "cyx", "voxel_size": SIZE}
+    """Trained where only 2% are double positive."""
+    data, read = [double_label(0.02, i) for i in range(2)], {"axes": "cyx", "voxel_size": SIZE}
     options = read | {"diameter": DIAMETER, "seed": seed}
     both = jaxcell.train(data, channel=(0, 1), minutes=minutes, **options)
     each = [
