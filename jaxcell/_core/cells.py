@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Candidates down to this share of the threshold count as doubtful.
 NEAR_MISS = 0.5
+# For a table that says nothing of its cells' size, in the finest voxels.
+USUAL_WIDTH = 12
 MEASURES = ("score", "radius_um", "intensity", "contrast")
 
 

@@ -1,6 +1,6 @@
 """An animal's density of cells on a grid in the atlas."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -97,13 +97,10 @@ class AtlasGrid:
             if searched:
                 shares *= searched.shares(box, tuple(step))
             if regions.present:
-                shares *= replace(regions.present, image_shape=shape).on_lattice(
-                    [np.r_[s] for s in box.slices]
-                )
+                shares *= regions.present.in_box(box, shape)
             room += self.binned(places[shares > 0], shares[shares > 0]) * (step / 1000).prod()
         near, brain = self.smooth(room), self.ids > 0
         share = near / np.maximum(self.smooth(brain), 1e-6)
         covered = brain & (share > COVERED * np.median(share[room > 0] if room.any() else 0))
-        return np.where(
-            covered, self.smooth(self.binned(cells)) / np.maximum(near, 1e-30), np.nan
-        ), cells
+        density = self.smooth(self.binned(cells)) / np.maximum(near, 1e-30)
+        return np.where(covered, density, np.nan), cells

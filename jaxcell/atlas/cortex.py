@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxcell._core import Box, Findings, InputError, Json, positive
+from jaxcell._core import Box, Findings, InputError, Json, LengthsLike, positive
 from jaxcell._core.findings import summarise
 from jaxcell._core.geometry import reach_of
+from jaxcell._core.types import Names
 from jaxcell.atlas import depths
 from jaxcell.atlas.counts import NO_REGION
 from jaxcell.atlas.searched import Searched
@@ -32,7 +33,14 @@ class CortexSlab:
     thickness: float | None
 
     @classmethod
-    def of(cls, slab: Slab, regions: Any, size: Any, through: str, thickness: Any) -> "CortexSlab":
+    def of(
+        cls,
+        slab: Slab,
+        regions: Any,
+        size: LengthsLike | None,
+        through: str,
+        thickness: float | None,
+    ) -> "CortexSlab":
         image, ndim = slab.image, len(slab.image.voxel_size)
         if through not in ("z", "y", "x")[: 3 if ndim == 3 else 1]:
             raise InputError(f"`through` is z, or in a volume y or x, not {through}.")
@@ -48,7 +56,7 @@ class CortexSlab:
             raise InputError(f"{mask.labels.name} is a volume. For those, use jaxcell count.")
         return cls(slab, [a for a in range(ndim) if a != axis or ndim == 2], mask, thickness)
 
-    def by_layer(self, names: Any) -> Json:
+    def by_layer(self, names: Names | None) -> Json:
         assert self.mask
         areas, found = self.mask.sizes(), Counter(self.mask.ids_at(self.slab.points).tolist())
         if len(areas) > MAX_LAYERS:
@@ -106,17 +114,12 @@ class CortexSlab:
         bins = (depth / width).astype(int)
         if bins[tissue].max() >= MAX_BINS:
             raise InputError(f"`bin_size` {width:g} makes more than {MAX_BINS} bins. It is in µm.")
-        places = (self.slab.points[:, self.axes] + 0.5) * self.slab.image.along(
-            self.axes
-        ).voxel_size
+        places = ((self.slab.points + 0.5) * self.slab.image.voxel_size)[:, self.axes]
         pixels = np.floor(places / step).astype(int)
         index = tuple(pixels[((pixels >= 0) & (pixels < ids.shape)).all(axis=1)].T)
-        searched = Searched.of(self.slab.image)
-        shares = (
-            searched.shares(Box.whole(ids.shape), tuple(step), self.axes)[tissue]
-            if searched
-            else None
-        )
+        shares = None
+        if searched := Searched.of(self.slab.image):
+            shares = searched.shares(Box.whole(ids.shape), tuple(step), self.axes)[tissue]
         room = np.bincount(bins[tissue], shares) * step.prod() / 1e6 * (self.thickness or 1)
         kept = np.flatnonzero(room)
         cells = np.bincount(bins[index][tissue[index]], minlength=len(room))[kept]

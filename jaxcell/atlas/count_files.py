@@ -95,4 +95,5 @@ class CountOutputs(NamedTuple):
             for name, own in parts.items()
         }
         taken = [path for own in each.values() for path in (*own.inputs, own.table.resolve())]
-        return cls(each, listing and Output(listing, "table of regions", TABLE_SUFFIXES, taken))
+        assigned = Output(listing, "table of regions", TABLE_SUFFIXES, taken) if listing else None
+        return cls(each, assigned)

@@ -134,8 +134,7 @@ class Placed:
         }
         if isinstance(regions, DrawnRegions):  # they have the excluded area cut out
             sizes = regions.sizes(Searched.of(image, self.exclusion.kept))
-            lines = regions.lines
-            warp = None
+            lines, warp = regions.lines, None
         else:
             sizes = regions.sizes(Searched.of(image, self.exclusion.kept, self.exclusion.area))
             lines, warp = {}, regions.warp

@@ -37,11 +37,8 @@ class Ontology:
     @classmethod
     def joined(cls, trees: Sequence["Ontology"]) -> "Ontology":
         trees = list(dict.fromkeys(trees))
-        return (
-            trees[0]
-            if len(trees) == 1
-            else cls.of_rows((row for tree in trees for row in tree.rows), trees[0].source)
-        )
+        rows = (row for tree in trees for row in tree.rows)
+        return trees[0] if len(trees) == 1 else cls.of_rows(rows, trees[0].source)
 
     @classmethod
     def of_rows(cls, rows: Iterable[Row], source: str) -> "Ontology":

@@ -162,8 +162,7 @@ def from_warp(
     def read(box: Box) -> np.ndarray:
         keys = annotation.keys_at(warp.on_grid(box, size))
         if present:
-            there = replace(present, image_shape=shape).on_lattice([np.r_[s] for s in box.slices])
-            keys[~there] = keys_of(OUTSIDE)
+            keys[~present.in_box(box, shape)] = keys_of(OUTSIDE)
         return keys
 
     keys = Volume(name, shape, np.dtype(np.int64), tuple(size.tolist()), read)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tifffile
 
-from jaxcell._core import InputError, Json, PathLike, Shape, log, positive, times
+from jaxcell._core import Box, InputError, Json, PathLike, Shape, log, positive, times
 from jaxcell.atlas.counts import ids_and_sides
 from jaxcell.atlas.reference import Atlas
 from jaxcell.atlas.warps import Annotation, Warp
@@ -143,9 +143,7 @@ def save_registration(
     to_atlas, to_sample = result.to_atlas, result.to_sample
     ids = ids_and_sides(annotation.keys_at(np.moveaxis(to_atlas.field, 0, -1)))[0].clip(0)
     if present := result.present:
-        ids *= Mask(present.edges, present.shape, ids.shape).on_lattice(
-            list(map(np.arange, ids.shape))
-        )
+        ids *= present.in_box(Box.whole(ids.shape), ids.shape)
     images = [
         (small, to_atlas),
         (ids.astype(annotation.ids.dtype), to_atlas),

@@ -5,7 +5,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -110,6 +110,10 @@ class Mask:
         )
         flat = np.ravel_multi_index(np.ix_(*distinct), self.shape)
         return (self.edges.searchsorted(flat, "right") % 2 == 1)[np.ix_(*repeats)]
+
+    def in_box(self, box: Box, shape: Shape) -> np.ndarray:
+        """At the voxels of a box, in a grid of this shape over the same image."""
+        return replace(self, image_shape=shape).on_lattice([np.r_[span] for span in box.slices])
 
     def touches(self, box: Box) -> bool:
         first, last = self._own(np.array([box.start, box.stop]) - 0.5)

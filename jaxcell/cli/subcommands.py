@@ -1,7 +1,7 @@
 """Each subcommand: its arguments and flags, and what it prints."""
 
-import json
 from collections.abc import Callable
+from json import dumps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +16,7 @@ MODEL, RESULTS = "The folder for the model.", "The folder for the results."
 READ = " ".join(READING)
 SEARCH = (
     f"model diameter dark stretch threshold centres {READ} measure level time series mask "
-    "probability memory scratch "
-    "shard scheduler dry_run"
+    "probability memory scratch shard scheduler dry_run"
 )
 TRAINING = (
     "diameter minutes steps seed arch fine_tune config dark stretch "
@@ -65,18 +64,18 @@ def _tune(_: str, model: str, **options: Any) -> None:
     jaxcell.tune(model, **options)
 
 
-def _printing(name: str, **options: Any) -> None:
-    as_json = options.pop("json", False)
-    result = getattr(jaxcell, name)(**options)
-    if name == "crossval":
-        print(json.dumps(result.rows) if as_json else result)
-    elif name == "layers":
-        print(result.get("summary", result.get("borders")))
-    elif name == "stereology":
-        print("\n\n".join(str(result[key]) for key in ("estimates", "scores") if key in result))
-    else:
-        facts = result.as_dict() if name == "evaluate" else result
-        print(json.dumps(facts)) if as_json else _show(facts)
+def _printing(show: Callable[[Any], object], as_json: Callable[[Any], object] = dict) -> Callable:
+    """The call of a command whose result is printed, with --json as JSON."""
+
+    def run(name: str, json: bool = False, **options: Any) -> None:
+        result = getattr(jaxcell, name)(**options)
+        print(dumps(as_json(result))) if json else show(result)
+
+    return run
+
+
+def _tables(*names: str) -> Callable[[dict], None]:
+    return lambda tables: print("\n\n".join(str(tables[n]) for n in names if n in tables))
 
 
 def _show(facts: dict[str, Any]) -> None:
@@ -88,10 +87,8 @@ def _show(facts: dict[str, Any]) -> None:
     summaries = [{"region": name, **facts.pop(name)} for name in ("mean", "sd") if name in facts]
     width = max(14, 1 + max(map(len, facts)))
     for name, value in facts.items():
-        print(
-            name.ljust(width)
-            + (f"{value:.4f}" if isinstance(value, float) else with_flags(str(value)))
-        )
+        text = f"{value:.4f}" if isinstance(value, float) else with_flags(str(value))
+        print(name.ljust(width) + text)
     for title, table in ("class", classes), ("true \\ found", confusion):
         if rows := [{title: name, **row} for name, row in table.items()]:
             print(f"\n{aligned(list(rows[0]), rows)}")
@@ -161,7 +158,7 @@ SUBCOMMANDS = {
         None,
         "max_distance! voxel_size regions border curve by_image groups marker_origin json",
         {"regions": Flag(Path, "Boxes or a mask: score only there.")},
-        _printing,
+        _printing(lambda scores: _show(scores.as_dict()), lambda scores: scores.as_dict()),
     ),
     "crossval": Subcommand(
         "Train without each fold or group in turn, and score on it. If stopped, it continues.",
@@ -169,7 +166,7 @@ SUBCOMMANDS = {
         "A .csv file for the table.",
         f"output? folds groups max_distance border models {TRAINING} json",
         {"arch": Flag(list[str], f"{ARCH_HELP} Several: a,b.")},
-        _printing,
+        _printing(print, lambda table: table.rows),
     ),
     "pretrain": Subcommand(
         "Train a general model on simulated images, and on real ones if the recipe has any.",
@@ -180,8 +177,7 @@ SUBCOMMANDS = {
         IMAGE,
         "The folder for the registration.",
         f"atlas! orientation! template {ATLAS} hemisphere resolution "
-        "voxel_size axes channel time series "
-        "memory seed",
+        "voxel_size axes channel time series memory seed",
         {"channel": Flag(int, "The one that shows the tissue, from 0.")},
     ),
     "warp": Subcommand(
@@ -218,23 +214,21 @@ SUBCOMMANDS = {
             "regions": Flag(Path, "A 2D mask numbered from the surface, or a folder of them."),
             "bin_size": Flag(float, "Of the profile, in µm. Default: 25.", names=("--bin",)),
         },
-        _printing,
+        _printing(lambda tables: print(tables.get("summary", tables["borders"]))),
     ),
     "stereology": Subcommand(
         "The optical fractionator, beside the exhaustive count.",
         *(CELLS, RESULTS),
         "frame grid height guard section every ssf boxes markers max_distance forbidden shift "
         f"{IN_REGIONS} seed",
-        run=_printing,
+        run=_printing(_tables("estimates", "scores")),
     ),
     "cohort": Subcommand(
         "Compare groups of animals: tests, correlations, PLS and networks.",
         {"table": "Animals by regions, or a sheet of count results."},
         RESULTS,
         "group samples behaviour ignore pair factors covariates within control value only "
-        "depth mixed "
-        "test correlation edge_p edge_r "
-        "resamples figures seed",
+        "depth mixed test correlation edge_p edge_r resamples figures seed",
         {"value": Flag(str, "A column of count results. Default: the density.")},
     ),
     "heatmap": Subcommand(
@@ -265,7 +259,7 @@ SUBCOMMANDS = {
     "info": Subcommand(
         "Describe an image or a model, and the device.",
         *({"path?": "An image or a model's folder."}, None, "series json"),
-        run=_printing,
+        run=_printing(_show),
     ),
     "demo": Subcommand(
         "Train, detect and score on a synthetic volume.",

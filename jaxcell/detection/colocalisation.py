@@ -64,11 +64,8 @@ def colocalised(first: Side, second: Side, distance: float) -> Cells:
         *(first.name, len(a), first.marker, len(b), second.marker, len(ours), by_chance),
     )
     if shift.any():
-        log.info(
-            "%s lies %s µm off, which was allowed for",
-            second.name,
-            ", ".join(map(str, shift.round(2))),
-        )
+        lengths = ", ".join(map(str, shift.round(2)))
+        log.info("%s lies %s µm off, which was allowed for", second.name, lengths)
     paired = {
         "max_distance": distance,
         "both": len(ours),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcell._core import Box, Cells, Channels, Findings, ImageLike, InputError, Json, listed, log
+from jaxcell._core.cells import USUAL_WIDTH
 from jaxcell._core.classes import CLASS
 from jaxcell.atlas.counting import Counted, Placed
 from jaxcell.atlas.counts import DESCENDANTS, EXCLUDED, Tally, tally
@@ -29,8 +30,6 @@ from jaxcell.io.suggested import crop_name, note_suggested, with_lower_channels
 FORMAT, VERSION, NAME = "jaxcell-sample", 1, "sample.json"
 # In diameters, around a box: the cells on its edge can then be seen whole.
 MARGIN = 1.0
-# For a table that says nothing of its cells' size, in the finest voxels.
-USUAL_WIDTH = 12
 
 
 def read_draws(folder: Path) -> Json:
@@ -69,12 +68,9 @@ def write_boxes(
             if slab.classes.markers:
                 cells.descriptors[CLASS] = slab.classes[inside].labels
             write_labelled(path, volume.read(wide), size, cells, colour=volume.channels.colour)
-            note_suggested(
-                path.with_suffix(".csv"),
-                Channels.of(
-                    slab.image.record.get("channel"), slab.image.record.get("background_channel")
-                ),
-            )
+            record = slab.image.record
+            channels = Channels.of(record.get("channel"), record.get("background_channel"))
+            note_suggested(path.with_suffix(".csv"), channels)
             crops.append(path)
         about: Json = {"image": name, "start": box.start, "stop": box.stop, "corner": wide.start}
         sha256 = known["sha256"] if known else digest(path.with_suffix(".csv"))

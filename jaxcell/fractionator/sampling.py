@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcell._core import Box, Findings, InputError, Json, Shape, log, times
+from jaxcell._core import Box, Findings, InputError, Json, Lengths, LengthsLike, Shape, log, times
 from jaxcell._core.geometry import parse_lengths, reach_of
 from jaxcell.atlas.searched import searched_share
 from jaxcell.atlas.slabs import Slab, SlabRegions
@@ -124,8 +124,8 @@ class Part(NamedTuple):
 class Sampling:
     """The options, in µm."""
 
-    frame: Any
-    grid: Any
+    frame: LengthsLike | None
+    grid: LengthsLike | None
     height: float | None
     guard: float | None
     section: float | None
@@ -186,7 +186,7 @@ class Sampling:
     def _design(self, slab: Slab, shape: Shape, box: Shape | None) -> Design:
         size = slab.image.voxel_size
 
-        def voxels(value: Any, option: str, steps: Any) -> Shape:
+        def voxels(value: LengthsLike | None, option: str, steps: Lengths) -> Shape:
             lengths = parse_lengths(value, option)
             if len(lengths) not in (1, len(steps)):
                 raise InputError(f"{option} is one length in µm, or y,x.")

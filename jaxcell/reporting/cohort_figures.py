@@ -38,9 +38,8 @@ def _short(names: np.ndarray) -> list[str]:
 def _strongest(strength: np.ndarray) -> tuple[np.ndarray, str]:
     """The regions to show, in the table's order, and the words for it if they are not all."""
     kept = np.sort(np.argsort(-np.nan_to_num(strength, nan=-np.inf))[:MOST_SHOWN])
-    return kept, (
-        f" (the strongest {len(kept)} of {len(strength)})" if len(kept) < len(strength) else ""
-    )
+    words = f" (the strongest {len(kept)} of {len(strength)})"
+    return kept, words if len(kept) < len(strength) else ""
 
 
 def _by_division(divisions: np.ndarray) -> tuple[np.ndarray, dict[str, range]]:
@@ -50,9 +49,8 @@ def _by_division(divisions: np.ndarray) -> tuple[np.ndarray, dict[str, range]]:
         return np.arange(len(divisions)), {}
     ranks = np.array(list(map(names.index, divisions)))
     ends = np.r_[0, np.bincount(ranks).cumsum()]
-    return np.argsort(ranks, kind="stable"), {
-        n: range(*ends[i : i + 2]) for i, n in enumerate(names)
-    }
+    spans = {name: range(*ends[i : i + 2]) for i, name in enumerate(names)}
+    return np.argsort(ranks, kind="stable"), spans
 
 
 def _regions_along(axes: Axes, regions: np.ndarray) -> None:
@@ -194,10 +192,9 @@ def network_picture(
     order, spans = _by_division(divisions)
     angles = np.pi / 2 - 2 * np.pi * np.argsort(order) / len(regions)
     places, pairs = np.c_[np.cos(angles), np.sin(angles)], np.argwhere(np.triu(network.edges))
-    title = (
-        f"{group}: {len(pairs):,} edges"
-        + f", of which the strongest {MOST_EDGES} are drawn" * (len(pairs) > MOST_EDGES)
-    )
+    title = f"{group}: {len(pairs):,} edges"
+    if len(pairs) > MOST_EDGES:
+        title += f", of which the strongest {MOST_EDGES} are drawn"
     pairs = pairs[np.argsort(-np.abs(network.weights[tuple(pairs.T)]))[:MOST_EDGES]]
     colours = np.where(network.weights[tuple(pairs.T)] > 0, POSITIVE, NEGATIVE).tolist()
     width = float(np.clip(10 / np.sqrt(len(pairs) + 1), 0.05, 1))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from jaxcell._core import Box, Cells, ImageLike, InputError, Json, times
-from jaxcell._core.cells import NEAR_MISS
+from jaxcell._core.cells import NEAR_MISS, USUAL_WIDTH
 from jaxcell._core.classes import CLASS
 from jaxcell._core.geometry import reach_of
 from jaxcell.io import Volume
@@ -22,8 +22,6 @@ from jaxcell.reporting import fields
 if TYPE_CHECKING:
     from jaxcell.models import Model
 
-# For a table that says nothing of its cells' size, in the finest voxels.
-USUAL_WIDTH = 12
 # In all fields together. Packed tissue has fewer, and more would swell the page.
 MAX_MARKS = 80_000
 

@@ -55,14 +55,11 @@ def in_one_piece(labels: np.ndarray, seeds: np.ndarray, numbers: np.ndarray) -> 
     labels = kept[pieces]
 
     gaps, count = ndimage.label(labels == 0)
-    for axis in range(labels.ndim):
-        ends = gaps.take([0, -1], axis)
-        # A stack may be so thin that a hole is open at its first and last planes.
-        if axis >= labels.ndim - 2:
-            kept = np.ones(count + 1, bool) if axis == labels.ndim - 2 else kept
-            kept[ends] = False
-    kept[0] = False
-    inner = np.flatnonzero(kept[gaps])
+    is_hole = np.arange(count + 1) > 0
+    # A stack may be so thin that a hole is open at its first and last planes.
+    for axis in -2, -1:
+        is_hole[gaps.take([0, -1], axis)] = False
+    inner = np.flatnonzero(is_hole[gaps])
     least = np.full(count + 1, np.iinfo(np.int32).max, np.int32)
     most = np.zeros(count + 1, np.int32)
     for stride in np.array(labels.strides) // labels.itemsize:
@@ -136,6 +133,5 @@ def polygons(labels: np.ndarray, numbers: np.ndarray) -> list[np.ndarray]:
     points = np.stack(np.divmod(pixel, width), axis=1) - 0.5 + sides[heading]
     is_corner = np.ones(len(points), bool)
     is_corner[1:-1] = np.diff(points, 2, axis=0).any(axis=1) | (walker[:-2] != walker[2:])
-    return np.split(points[is_corner], np.flatnonzero(np.diff(walker[is_corner])) + 1)[
-        : len(numbers)
-    ]
+    starts = np.flatnonzero(np.diff(walker[is_corner])) + 1
+    return np.split(points[is_corner], starts)[: len(numbers)]

@@ -91,13 +91,10 @@ class Analyses:
         self._connect()
 
     def _large(self, least: int, what: str) -> dict[str, Animals]:
-        if small := [
-            f"{n} ({len(g.names)})" for n, g in self.groups.items() if len(g.names) < least
-        ]:
-            self.notes.append(
-                f"Too small for {what}, which need {least} animals: {', '.join(small)}"
-            )
-        return {name: own for name, own in self.groups.items() if len(own.names) >= least}
+        sizes = {name: len(own.names) for name, own in self.groups.items()}
+        if small := ", ".join(f"{name} ({n})" for name, n in sizes.items() if n < least):
+            self.notes.append(f"Too small for {what}, which need {least} animals: {small}")
+        return {name: own for name, own in self.groups.items() if sizes[name] >= least}
 
     def _tested(self, name: str, parts: list[Json]) -> Findings:
         table = Findings.stacked(parts)
@@ -133,13 +130,8 @@ class Analyses:
             self._effects()
         table = self._tested("comparisons", parts)
         values = {name: group.values for name, group in groups.items()}
-        self.plots["comparisons"] = (
-            "comparisons",
-            values,
-            self.regions,
-            table,
-            self.animals.quantity.label,
-        )
+        label = self.animals.quantity.label
+        self.plots["comparisons"] = "comparisons", values, self.regions, table, label
         if len(groups) > 2 and "effects" not in self.tables:
             self._tested(
                 "anova", [{"region": self.regions} | compare_all([*groups.values()], test)]

@@ -1,6 +1,7 @@
 """Where two groups of maps differ: clusters of a t test, controlled by permutation."""
 
 import math
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -58,12 +59,8 @@ def _standardised(maps: np.ndarray, tested: np.ndarray) -> np.ndarray:
     _, mean, sd = summarise(maps[:, tested])
     variance = np.zeros(tested.shape, np.float32)
     variance[tested] = sd**2
-    total, weight = (
-        ndimage.gaussian_filter(each, VARIANCE_SMOOTHING, output=np.float32, mode="constant")[
-            tested
-        ]
-        for each in (variance, tested.astype(np.float32))
-    )
+    smooth = partial(ndimage.gaussian_filter, sigma=VARIANCE_SMOOTHING, mode="constant")
+    total, weight = (smooth(each)[tested] for each in (variance, tested.astype(np.float32)))
     return np.nan_to_num(ratio(maps[:, tested] - mean, np.sqrt(total / weight))).astype(np.float32)
 
 

@@ -184,11 +184,9 @@ def check_alike(settings: Mapping[Path, Json], mixed: bool) -> list[str]:
     notes: dict[str, str] = {}
     for path, own in settings.items():
         for name, used in own.items():
-            if (
-                used is None
-                or name == "edited"
-                or (other := first.setdefault(name, (path, used)))[1] == used
-            ):
+            if used is None or name == "edited":
+                continue
+            if (other := first.setdefault(name, (path, used)))[1] == used:
                 continue
             if name == "`only` list":
                 raise InputError(f"{path} and {other[0]} were counted with different `only` lists.")

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -79,11 +80,8 @@ class Design:
             df = without.df_resid - with_term.df_resid
             if df < 1 or every.df_resid < 1:
                 continue
-            f = (
-                max(without.ssr - with_term.ssr, 0)
-                / df
-                / max(every.scale, 1e-24 * values[known].var())
-            )
+            error = max(every.scale, 1e-24 * values[known].var())
+            f = max(without.ssr - with_term.ssr, 0) / df / error
             p = stats.f.sf(f, df, every.df_resid)
             own = Group(
                 animals.values[known, region], animals.sizes[known, region], animals.is_share
@@ -102,15 +100,9 @@ def _by_cells(animals: Group, full: np.ndarray, reduced: np.ndarray, df: float) 
     from statsmodels.api import GLM, families
 
     cells = (animals.values * animals.sizes).round()
+    fit = partial(GLM, cells, family=families.Poisson(), exposure=animals.sizes)
+    if animals.is_share:
+        fit = partial(GLM, np.c_[cells, animals.sizes - cells], family=families.Binomial())
     with warnings.catch_warnings(action="ignore"):  # of a group that has no cells
-        if animals.is_share:
-            fits = (
-                GLM(np.c_[cells, animals.sizes - cells], x, families.Binomial())
-                for x in (reduced, full)
-            )
-        else:
-            fits = (
-                GLM(cells, x, families.Poisson(), exposure=animals.sizes) for x in (reduced, full)
-            )
-        without, with_term = (model.fit(maxiter=25).deviance for model in fits)
+        without, with_term = (fit(x).fit(maxiter=25).deviance for x in (reduced, full))
     return float(stats.chi2.sf(without - with_term, df))

@@ -94,9 +94,8 @@ def _as_source(tiff: tifffile.TiffFile, series: Any, path: Path) -> Source:
         shape, axes = (len(pages), *key.shape), "z" + key.axes.lower()
     else:
         pages = [key] if series.dataoffset is not None else list(series)
-    if (tiff.imagej_metadata or {}).get("images", 1) * math.prod(key.shaped[2:4]) > math.prod(
-        shape
-    ):
+    stated = (tiff.imagej_metadata or {}).get("images", 1) * math.prod(key.shaped[2:4])
+    if stated > math.prod(shape):
         raise truncated(path)
     if any(page is None for page in pages):
         raise InputError(f"{path} lacks some of the planes that its metadata lists. Copy it again.")
@@ -196,9 +195,8 @@ def _from_pages(pages: list[Any], shape: Shape, axes: str, path: Path) -> Source
                     file.seek(offset)
                     segment = decode(file.read(count), index, jpegtables=tables)[0][0]
                     part = segment[max(top - y, 0) : bottom - y, max(left - x, 0) : right - x]
-                    target[max(y - top, 0) :, max(x - left, 0) :][
-                        : part.shape[0], : part.shape[1]
-                    ] = part
+                    rest = target[max(y - top, 0) :, max(x - left, 0) :]
+                    rest[: part.shape[0], : part.shape[1]] = part
 
     def read(box: Box) -> np.ndarray:
         planes = np.arange(len(pages) * layers).reshape(shape[:y_axis])[box.slices[:y_axis]]
