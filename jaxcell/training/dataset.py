@@ -50,7 +50,9 @@ class Labelled(NamedTuple):
         if markers := card.architecture.markers:
             near = SAME_CELL * card.diameter / np.array(self.volume.known_voxel_size)
             points, has = _merged(points, Classes.of(self.classes, markers).has, near)
-        whole = LabelledImage.of(self.name, frame, points, card.dark, offset)
+        whole = LabelledImage.of(
+            self.name, frame, points, card.dark, frame.levels(card.dark, offset)
+        )
         mask = self.mask and replace(frame, volume=self.mask).view
         whole = replace(whole, mask=mask, markers=has)
         if self.regions is None:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxcell.models import Model
 from jaxcell.training.patches import Batch
@@ -12,15 +11,11 @@ from jaxcell.training.patches import Batch
 TEACHER_SHARE = 0.7
 
 
+@jax.jit
 def taught(batch: Batch, teacher: Model) -> Batch:
     """Cross-entropy is linear in its targets, so both losses fit into one."""
-    chances = np.asarray(_teachers_map(teacher, batch.images, batch.inside))
+    logits: Any = teacher.card.network.apply(teacher.variables, batch.images, batch.inside)
     own, theirs = (1 - TEACHER_SHARE) * batch.weights, TEACHER_SHARE * batch.inside
-    targets = (own * batch.targets + theirs * chances) / np.maximum(own + theirs, 1e-9)
-    return batch._replace(targets=targets, weights=own + theirs)
-
-
-@jax.jit
-def _teachers_map(teacher: Model, images: jax.Array, inside: jax.Array) -> jax.Array:
-    logits: Any = teacher.card.network.apply(teacher.variables, images, inside)
-    return jax.nn.sigmoid(logits)
+    weights = own + theirs
+    targets = (own * batch.targets + theirs * jax.nn.sigmoid(logits)) / weights.clip(1e-9)
+    return batch._replace(targets=targets, weights=weights)

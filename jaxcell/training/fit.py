@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,9 +21,10 @@ from jaxcell.training.design import patch_shape
 from jaxcell.training.distilling import taught
 from jaxcell.training.examples import Store
 from jaxcell.training.labelled import LabelledImage
-from jaxcell.training.optimisers import schedule_for
+from jaxcell.training.optimisers import scheduled
 from jaxcell.training.patches import Batch, PatchSampler
 from jaxcell.training.trainer import Trainer, trainer_for
+from jaxcell.training.workers import batches_from, worker_count
 
 # A time budget gives at least this many steps, or else this long: a shorter run learns nothing.
 MIN_STEPS, MIN_SECONDS = 200, 20.0
@@ -111,7 +113,8 @@ class _Run:
         self.trainer, self.config = trainer, config
         self.rate = config.learning_rate if start is None else config.fine_tuning_rate
         self.validation, self.options = validation, options
-        self.at = Position(steps=steps)
+        self.at, self.last_loss = Position(steps=steps), math.nan
+        self.awaited: jax.Array | None = None
         self.state = trainer.first_state(np.uint32(config.seed), start)
         self.best = jax.device_get(self.state[0]) if self.config.keep == "best" else None
         if options.checkpoints and (saved := options.checkpoints.restore((self.state, self.best))):
@@ -123,20 +126,22 @@ class _Run:
 
     def finish(self, sampler: PatchSampler) -> Any:
         """The variables to keep."""
+        with closing(batches_from(sampler, self.at.step, worker_count())) as batches:
+            self._take_steps(batches)
+        return jax.device_get(self.state[0]) if self.best is None else self.best
+
+    def _take_steps(self, batches: Iterator[Batch]) -> None:
         at, checkpoints, progress = self.at, self.options.checkpoints, Progress("Training")
-        batch, began, started = self._batch(sampler, at.step), None, time.monotonic()
+        teacher, began, started = self.options.teacher, None, time.monotonic()
         while at.steps is None or at.step < at.steps:
-            share = float(schedule_for(at.steps, self.config.restart_steps)(at.step))
+            batch = taught(next(batches), teacher) if teacher else next(batches)
+            rate = self.rate * scheduled(at.step, at.steps, self.config.restart_steps)
             when = np.array([self.config.seed, at.step], np.uint32)
-            self.state, loss = self.trainer.take_step(self.state, batch, when, share * self.rate)
-            batch = self._batch(sampler, at.step + 1)  # while the device works
-            at.losses.append(last := float(loss))
+            self.state, loss = self.trainer.take_step(self.state, batch, when, rate)
+            self._await_loss()  # of the step before, so that the device never waits
+            self.awaited = loss
             at.step += 1
-            if not math.isfinite(last):
-                raise InputError(
-                    f"Training diverged at step {at.step}. Lower learning_rate in the config."
-                )
-            self._note(share)
+            self._note(rate)
             now = time.monotonic()
             if began is None:  # compiling is over
                 began = progress.start = now - at.used
@@ -144,16 +149,23 @@ class _Run:
                 left = self.options.deadline - now - 0.25 * (now - started)
                 at.allowed = at.allowed or max(left, 1e-9)
             at.used = now - began
-            progress.update(self._settle_length(), f"step {at.step}, loss {last:.4f}")
+            progress.update(self._settle_length(), f"step {at.step}, loss {self.last_loss:.4f}")
             if checkpoints and (
                 checkpoints.is_due or (checkpoints.to_the_end and at.step == at.steps)
             ):
+                self._await_loss()
                 checkpoints.save(at, (self.state, self.best))
-        return jax.device_get(self.state[0]) if self.best is None else self.best
+        self._await_loss()
 
-    def _batch(self, sampler: PatchSampler, step: int) -> Batch:
-        batch, teacher = sampler.batch(step), self.options.teacher
-        return taught(batch, teacher) if teacher else batch
+    def _await_loss(self) -> None:
+        if self.awaited is None:
+            return
+        self.last_loss, self.awaited = float(self.awaited), None
+        self.at.losses.append(self.last_loss)
+        if not math.isfinite(self.last_loss):
+            raise InputError(
+                f"Training diverged at step {self.at.step}. Lower learning_rate in the config."
+            )
 
     def _settle_length(self) -> float:
         """Fix a timed run's steps when it is half over. Gives the share that is done."""
@@ -166,7 +178,7 @@ class _Run:
             at.steps = 2 * at.step
         return at.step / at.steps
 
-    def _note(self, share: float) -> None:
+    def _note(self, rate: float) -> None:
         """Extend the curve, and keep the weights if they are the best so far."""
         at, validation_loss = self.at, None
         is_due = at.step % self.config.validate_every == 0 or at.step == at.steps
@@ -174,12 +186,13 @@ class _Run:
         if is_due or at.step == 1:
             batches = self.validation
             losses = [self.trainer.validation_loss(self.state[0], batch) for batch in batches]
-            validation_loss = float(np.mean(losses))
+            validation_loss = float(np.mean(jax.device_get(losses)))
             if at.best_loss is None or validation_loss < at.best_loss:
                 at.best_step, at.best_loss = at.step, validation_loss
                 if self.best is not None:
                     self.best = jax.tree.map(np.array, self.state[0])
         elif at.step > EARLY_STEPS or at.step % (EARLY_STEPS // EARLY_ROWS):
             return
-        at.curve.append([at.step, float(np.mean(at.losses)), validation_loss, share * self.rate])
+        self._await_loss()
+        at.curve.append([at.step, float(np.mean(at.losses)), validation_loss, rate])
         at.losses = []

@@ -43,10 +43,10 @@ class LabelledImage:
 
     @classmethod
     def of(
-        cls, name: str, frame: Frame, points: np.ndarray, dark: bool, offset: int | None = None
+        cls, name: str, frame: Frame, points: np.ndarray, dark: bool, levels: Levels | None = None
     ) -> "LabelledImage":
         points = np.clip(frame.to_view(points), 0, np.subtract(frame.view.shape, 1))
-        return cls(name, frame.view, points, frame.grid, dark, frame.levels(dark, offset))
+        return cls(name, frame.view, points, frame.grid, dark, levels or frame.levels(dark))
 
     @property
     def frame(self) -> Frame:

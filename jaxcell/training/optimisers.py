@@ -1,11 +1,12 @@
 """How weights follow their gradients, and how the rate changes over a run."""
 
 import itertools
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -13,6 +14,7 @@ from jaxcell.training.config import TrainingConfig
 
 WARM_UP_STEPS = 30
 MOMENTUM = 0.9
+SCHEDULED_AT_ONCE = 1024
 
 
 @cache
@@ -34,6 +36,19 @@ def schedule_for(steps: int | None, restart_steps: int | None = None) -> optax.S
     rising = optax.linear_schedule(1 / WARM_UP_STEPS, 1, WARM_UP_STEPS - 1)
     falling = optax.linear_schedule(2, 0, steps or 0)
     return jax.jit(lambda step: jnp.minimum(rising(step), falling(step)))
+
+
+def scheduled(step: int, steps: int | None, restart_steps: int | None = None) -> float:
+    """The share of the rate at one step."""
+    run, within = divmod(step, SCHEDULED_AT_ONCE)
+    return float(_run_of_shares(run, steps, restart_steps)[within])
+
+
+@lru_cache(maxsize=1)
+def _run_of_shares(run: int, steps: int | None, restart_steps: int | None) -> np.ndarray:
+    """Each question to the device waits for all of its work."""
+    each = run * SCHEDULED_AT_ONCE + np.arange(SCHEDULED_AT_ONCE)
+    return np.asarray(schedule_for(steps, restart_steps)(each))
 
 
 def optimiser_for(config: TrainingConfig) -> optax.GradientTransformation:

@@ -15,7 +15,7 @@ from jaxcell.training.dataset import open_labelled
 from jaxcell.training.design import patch_shape
 from jaxcell.training.fit import FitOptions, fit_model
 from jaxcell.training.labelled import LabelledImage
-from jaxcell.training.simulated import simulated_image
+from jaxcell.training.simulated import simulated_images
 from jaxcell.training.tuning import new_card, tune_detector
 
 # The bundled models work in diameters, so any length serves.
@@ -37,9 +37,9 @@ def pretrained(config: PretrainingConfig, data: PathLike | None, teacher: Model 
     real = [image for each in config.real for image in _real_images(each, Path(data or ""), card)]
 
     images, progress = [], Progress("Simulating")
-    for index in range(config.images):
-        images.append(simulated_image(card, config.shape, [config.seed, index], config.dark))
-        progress.update(index / config.images, f"image {index}")
+    for image in simulated_images(card, config.shape, config.images, config.seed, config.dark):
+        images.append(image)
+        progress.update(len(images) / config.images, image.name)
     validation = images[: int(np.ceil(config.training.validation_share * config.images))]
     held_out = {image.name: Box.whole(config.shape) for image in validation}
     recipe = config.training.with_options(seed=config.seed, steps=config.steps)
