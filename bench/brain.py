@@ -1,4 +1,4 @@
-"""The harness's whole brain: an ellipsoid of c-Fos texture in noisy medium, as TIFF planes."""
+"""The harness's whole brain: an ellipsoid of c-Fos texture in noisy medium."""
 
 import numpy as np
 import tifffile
@@ -20,14 +20,24 @@ def texture(data):
     return np.concatenate([blocks[above - 1][1], blocks[above][1]])
 
 
-def write_planes(folder, data, shape=SHAPE):
-    """The ellipsoid touches every face, and so fills 52% of the box. No two planes are alike."""
-    tissue, rng = texture(data), np.random.default_rng(0)
+def drawing(data, shape=SHAPE):
+    """From z to that plane. The ellipsoid touches every face, and so fills 52% of the box."""
+    tissue, rng = texture(data).astype("u2"), np.random.default_rng(0)
     noise = (100 + rng.poisson(MEDIUM, 2 * shape[1] * shape[2])).astype("u2")
     z, y, x = (np.linspace(-1, 1, n) ** 2 for n in shape)
     across, more = y[:, None] + x, [(0, n) for n in np.subtract(shape[1:], tissue.shape[1:])]
+    own = np.pad(np.arange(len(tissue)), (0, len(z)), "symmetric")
+    starts = [rng.integers(across.size) for _ in z]  # no two planes are alike
+
+    def plane(i):
+        medium = noise[starts[i] :][: across.size].reshape(across.shape)
+        brain = np.pad(tissue[own[i]], more, "symmetric") + (medium & 3)
+        return np.where(across < 1 - z[i], brain, medium)
+
+    return plane
+
+
+def write_planes(folder, data, shape=SHAPE):
     folder.mkdir()
-    for i, own in enumerate(np.pad(np.arange(len(tissue)), (0, len(z)), "symmetric")[: len(z)]):
-        medium = noise[rng.integers(across.size) :][: across.size].reshape(across.shape)
-        brain = np.pad(tissue[own], more, "symmetric").astype("u2") + medium % 4
-        tifffile.imwrite(folder / f"z{i:04}.tif", np.where(across + z[i] < 1, brain, medium))
+    for i, plane in enumerate(map(drawing(data, shape), range(shape[0]))):
+        tifffile.imwrite(folder / f"z{i:04}.tif", plane)

@@ -71,27 +71,20 @@ def search(folder, scale, args, shape, size=SIZE, diameter=DIAMETER, **more):
         base = (base * (250 / base.max())).astype(dtype)
     image, output = mirrored(base, (shape[0] * scale, *shape[1:])), more.pop("output", "cells.csv")
     options = {"voxel_size": size, "diameter": diameter} | more
-    if args.gpu:
-        np.save(source := folder / "image.npy", image)
-    else:
-        source = stored(folder, image)
     part = image[:128, :512, :512] if image.ndim == 3 else image[:1024, :1024]
-    return Job([source], None if args.gpu else output, options, image.size / 1e6, part=part.copy())
+    return Job([stored(folder, image)], output, options, image.size / 1e6, part=part.copy())
 
 
 def whole_brain(folder, scale, args, suffix="", **options):
-    """Its files are made once for all its cases, or on an accelerator read into one array."""
+    """Its files are made once for all its cases."""
     planes, known = args.shared / "brain", SETS[brain.NAME]
     options |= {"voxel_size": known.voxel_size, "diameter": known.diameter}
     if not planes.exists():
         brain.write_planes(planes, args.data)
-    if suffix == ".npy":
-        np.save(planes.with_suffix(suffix), jaxcell.open_image(planes, options["voxel_size"])[...])
-    elif suffix:
+    if suffix:
         jaxcell.convert(planes, planes.with_suffix(suffix), voxel_size=options["voxel_size"])
     size, part = np.prod(brain.SHAPE) / 1e6, mirrored(brain.texture(args.data), (128, 512, 512))
-    output = None if args.gpu else "cells.csv"
-    return Job([planes.with_suffix(suffix)], output, options, size, part=part)
+    return Job([planes.with_suffix(suffix)], "cells.csv", options, size, part=part)
 
 
 def small_images(folder, scale, args, size, sides, count=500):
@@ -126,11 +119,6 @@ def tuning(folder, scale, args):
     for old, new in labels:
         old.rename(new)
     return job._replace(inputs=[folder / "start", *job.inputs], options={})
-
-
-def fitting(folder, scale, args):
-    job = search(folder, 1, args, (8, 8, 8))
-    return Job(job.inputs, None, job.options | {"steps": 1000 * scale}, 1000 * scale, "step")
 
 
 def cell_table(folder, scale, name="cells.csv", jitter=0):
@@ -304,12 +292,4 @@ CASES = {
     "heatmap": Case("heatmap", mapping_heat, {}, BOTH),
     "study": Case("study", studying, {}, BOTH, through_api=False),
     "report": Case("report", reporting, {}, BOTH),
-}
-# From host memory. These need only what JAX's own images bring, and PyTorch and CuPy for the peer.
-GPU_CASES = {
-    "whole brain": Case("detect", partial(whole_brain, suffix=".npy"), {"unet_gpu": 10}),
-    "embryo": detect((1260, 2520, 2520), {"unet_gpu": 10}, like="embryo"),
-    "light-sheet": detect((1260, 2520, 2520), {"unet_gpu": 10}, like="nuclei-lightsheet"),
-    "against the CPU": detect((128, 512, 512), like="nuclei-lightsheet"),
-    "training": Case("fit", fitting),
 }

@@ -1,4 +1,4 @@
-"""Time every command and its API call, beside the peers, on whichever device JAX finds.
+"""Time every command and its API call, beside the peers. gpu.py is for an accelerator.
 
 It prints the tables of docs/benchmarks.md, and saves every figure as JSON. It needs Linux.
 """
@@ -11,15 +11,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, GPU_CASES
+from cases import CASES
 from datasets import measured, processor, run
-from scipy.spatial import KDTree
 
 HERE = Path(__file__).parent
 BASELINE = [sys.executable, "-c", "import jax.numpy as jnp; jnp.zeros(1).block_until_ready()"]
 # Shares of the baseline's time, and of the usual input's.
 HELP, SMALL_VOLUME, TENFOLD = 0.6, 5, 12
-GPU_MVOXELS = {"whole brain": 8000, "embryo": 2000, "light-sheet": 2000}
 # A case, and the share of another's rate that it should reach.
 SHARES = {
     "500 small planes": ("one large plane", 0.7),
@@ -39,10 +37,10 @@ def command_line(function, job, output):
     return words
 
 
-def probe(function, job, folder, calls, **more):
+def probe(function, job, folder, calls):
     outputs = [job.output and folder / f"call{i}" / job.output for i in range(calls)]
     spec = {"function": function, "inputs": job.inputs, "options": job.options, "outputs": outputs}
-    (folder / "job.json").write_text(json.dumps(spec | more, default=str))
+    (folder / "job.json").write_text(json.dumps(spec, default=str))
     return json.loads(
         run(sys.executable, HERE / "probe.py", folder / "job.json")[0].splitlines()[-1]
     )
@@ -63,56 +61,38 @@ def peer_rate(peer, job, folder, args, known={}):  # noqa: B006
     return known[peer]
 
 
-def agreement(job, folder):
-    """The share of the cells that the CPU finds too, within 0.1 µm."""
-    probe("detect", job, folder, 1, positions=folder / "ours.npy")
-    os.environ["JAX_PLATFORMS"], before = "cpu", os.environ.get("JAX_PLATFORMS", "")
-    probe("detect", job, folder, 1, positions=folder / "cpu.npy")
-    os.environ["JAX_PLATFORMS"] = before
-    ours, theirs = (np.load(folder / name) for name in ("ours.npy", "cpu.npy"))
-    return (KDTree(theirs).query(ours)[0] < 0.1).sum() / max(len(ours), len(theirs))
-
-
-def measure(name, case, scale, args):
+def measure(case, scale, args):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         job = case.make(folder, scale, args)
         os.sync()
         row = {"amount": job.amount, "unit": job.unit}
-        if not args.gpu:
-            # A short command is timed again, once the system has its libraries at hand.
-            for i in range(3):
-                words = command_line(
-                    case.function, job, job.output and folder / f"c{i}" / job.output
-                )
-                seconds, peak = measured(*words)
-                row |= {"command_s": min(seconds, row.get("command_s", seconds)), "gb": peak / 1e9}
-                if seconds > 4:
-                    break
-            if job.output and job.output.endswith(".html"):
-                row["page_mb"] = (folder / "c0" / job.output).stat().st_size / 1e6
+        # A short command is timed again, once the system has its libraries at hand.
+        for i in range(3):
+            words = command_line(case.function, job, job.output and folder / f"c{i}" / job.output)
+            seconds, peak = measured(*words)
+            row |= {"command_s": min(seconds, row.get("command_s", seconds)), "gb": peak / 1e9}
+            if seconds > 4:
+                break
+        if job.output and job.output.endswith(".html"):
+            row["page_mb"] = (folder / "c0" / job.output).stat().st_size / 1e6
         if case.through_api:
-            row |= probe(case.function, job, folder, 1 + (row.get("command_s", 0) < LONG_SECONDS))
-        row["rate"] = job.amount / (row.get("command_s") or row["steady_s"])
+            row |= probe(case.function, job, folder, 1 + (row["command_s"] < LONG_SECONDS))
+        row["rate"] = job.amount / row["command_s"]
         row["ratios"] = {
             peer: row["rate"] / peer_rate(peer, job, folder, args)
             for peer in (case.peers if args.peers_python else ())
         }
-        if name == "against the CPU":
-            row["agreement"] = agreement(job, folder)
     return row
 
 
-def targets(rows, cases, start):
+def targets(rows, start):
     """What was aimed at, what was measured, the target, and whether more is better."""
-    if start:
-        yield "`--help`, over starting JAX", start["help_s"] / start["jax_s"], HELP, False
+    yield "`--help`, over starting JAX", start["help_s"] / start["jax_s"], HELP, False
     for name, row in rows.items():
         for peer, ratio in row["ratios"].items():
-            if target := cases[name.removesuffix(" × 10")].peers[peer]:
+            if target := CASES[name.removesuffix(" × 10")].peers[peer]:
                 yield f"{name}, over `{peer}`", ratio, target, True
-        if "unet_gpu" in row["ratios"]:
-            yield f"{name}, Mvoxel/s", row["rate"], GPU_MVOXELS[name], True
         if name == "one small volume":
             yield (
                 f"{name}, over starting JAX",
@@ -128,8 +108,6 @@ def targets(rows, cases, start):
                 share,
                 True,
             )
-        if "agreement" in row:
-            yield "Cells that the CPU finds too", row["agreement"], 0.999, True
     growths = {
         name: max(
             rows[f"{name} × 10"][key] / row[key] for key in ("command_s", "first_s") if key in row
@@ -159,7 +137,7 @@ def line_of(name, row):
     return [
         name,
         f"{row['amount']:.3g} {row['unit']}",
-        *(row.get("command_s"), row["rate"], row.get("gb") or row["api_gb"]),
+        *(row["command_s"], row["rate"], row["gb"]),
         *(row["first_s"], row["steady_s"] if row["steady_s"] != row["first_s"] else None),
         f"{row['compile_s']:.1f} ({row['compilations']})" if row["compilations"] else "",
         ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in stages if seconds >= 0.05),
@@ -171,7 +149,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the sets' folder, for real textures")
     parser.add_argument("--peers-python", help="a Python that has requirements.txt")
-    parser.add_argument("--gpu", action="store_true", help="only the part for an accelerator")
     parser.add_argument("--only", nargs="+", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--json", type=Path, default=Path("speed.json"))
     args = parser.parse_args()
@@ -184,14 +161,13 @@ def main():
             **machine
         )
     )
-    cases, rows, start = GPU_CASES if args.gpu else CASES, {}, {}
-    if not args.gpu:
-        commands = {"jax_s": BASELINE, "help_s": [sys.executable, "-m", "jaxcell", "--help"]}
-        start = {key: min(run(*words)[1] for _ in range(5)) for key, words in commands.items()}
-    for name in args.only or cases:
-        for scale in cases[name].scales:
+    commands = {"jax_s": BASELINE, "help_s": [sys.executable, "-m", "jaxcell", "--help"]}
+    start = {key: min(run(*words)[1] for _ in range(5)) for key, words in commands.items()}
+    rows = {}
+    for name in args.only or CASES:
+        for scale in CASES[name].scales:
             title = name + " × 10" * (scale > 1)
-            rows[title] = measure(name, cases[name], scale, args)
+            rows[title] = measure(CASES[name], scale, args)
             print(*map(cell, line_of(title, rows[title])), sep=" | ", file=sys.stderr, flush=True)
             args.json.write_text(json.dumps({"machine": machine, "start": start, "cases": rows}))
     shared.cleanup()
@@ -202,7 +178,7 @@ def main():
             f"at {'least' if more else 'most'} {target:g}",
             "met" if (value >= target) == more else "**missed**",
         ]
-        for what, value, target, more in targets(rows, cases, start)
+        for what, value, target, more in targets(rows, start)
     ]
     print(markdown(["", "Measured", "Target", ""], aims))
     header = "Case, Size, Command, Rate, GB, API, Again, Compiling, Stages, Beside peers"

@@ -1,7 +1,4 @@
-"""Time one call of the API in this process, for harness.py: python probe.py JOB.json
-
-It needs no more than the call itself does.
-"""
+"""Time one call of the API in this process, for harness.py: python probe.py JOB.json"""
 
 import importlib
 import json
@@ -10,8 +7,6 @@ import time
 from collections import Counter
 from functools import wraps
 from pathlib import Path
-
-import numpy as np
 
 import jaxcell
 
@@ -75,19 +70,6 @@ def note_compiling(event, duration, **_):
         compiled.append((event, duration))
 
 
-def fit(image, steps, voxel_size, diameter):
-    """Training without tuning or files, which need more than JAX's own libraries."""
-    from jaxcell._core import Box
-    from jaxcell.models import bundled_model
-    from jaxcell.training.fit import FitOptions, fit_model
-    from jaxcell.training.simulated import simulated_image
-
-    model, config = bundled_model(image.ndim), jaxcell.TrainingConfig(steps=steps)
-    images = [simulated_image(model.card, (32, 64, 64), seed) for seed in range(4)]
-    held_out = {images[0].name: Box.whole(images[0].volume.shape)}
-    return fit_model(model.card, images, held_out, config, FitOptions(), model.variables)
-
-
 def limits():
     """The matrix-product rate in GFLOP/s, and the bandwidth of a copy in GB/s."""
     import jax
@@ -112,23 +94,20 @@ def limits():
 
 
 def main(job):
-    inputs = [np.load(given) if str(given).endswith(".npy") else given for given in job["inputs"]]
     start, name, calls = time.perf_counter(), job["function"], []
-    function = fit if name == "fit" else getattr(jaxcell, name)
+    function = getattr(jaxcell, name)
     for stage, places in STAGES.get(name, {}).items():
         for place in places:
             watch(stage, place)
-    if name in ("fit", "report") or "jax" in sys.modules:
+    if name == "report" or "jax" in sys.modules:
         importlib.import_module("jax.monitoring").register_event_duration_secs_listener(
             note_compiling
         )
     for output in job["outputs"]:
         seconds.clear()
-        result = function(*inputs, *[output] * bool(output), **job["options"])
+        function(*job["inputs"], *[output] * bool(output), **job["options"])
         calls.append(time.perf_counter() - start)
         start = time.perf_counter()
-    if job.get("positions"):
-        np.save(job["positions"], result.positions_um)
     return {
         "first_s": calls[0],
         "steady_s": calls[-1],

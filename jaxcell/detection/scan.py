@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxcell._core import Box
-from jaxcell._core.compiling import quick_jit
+from jaxcell._core.compiling import on_cpu, quick_jit
 from jaxcell.blockwise import Block, Layout, Mask, Result
 from jaxcell.blockwise.record import checksum_of
 from jaxcell.detection.measuring import Measuring
@@ -38,6 +38,19 @@ def _as_bytes(probability: Array) -> Array:
     return jnp.rint(255 * probability).astype(jnp.uint8)
 
 
+@partial(jax.jit, static_argnames="count")
+def _first_rows(columns: Any, count: int) -> Any:
+    return jax.tree.map(lambda column: column[:count], columns)
+
+
+class Outcome(NamedTuple):
+    """A block's flat points, the checksum of what was read, and its candidates."""
+
+    flat: Result | None
+    read: Result | None
+    found: Result
+
+
 class Scan:
     """The `BlockTask` of a detection. What passes from maps to peaks stays on the device.
 
@@ -53,8 +66,9 @@ class Scan:
         mask: Mask | None = None,
         keeps_map: bool = False,
         measuring: Measuring | None = None,
+        keeps_checksums: bool = False,
     ) -> None:
-        self.measuring = measuring or Measuring({}, 0)
+        self.measuring, self.keeps_checksums = measuring or Measuring({}, 0), keeps_checksums
         self.detector, self.layout, self.mask, self.keeps_map = detector, layout, mask, keeps_map
         self.grid, self.scaling, model = detector.grid, detector.scaling(levels), detector.model
         self.configs = [detector.centres_config(layout.window)]
@@ -70,10 +84,10 @@ class Scan:
     def read(self, block: Block) -> np.ndarray:
         return read_around(self.detector.frame.view, self.grid, block.read)
 
-    def compute(self, block: Block, voxels: np.ndarray) -> tuple[Result | None, Result, Result]:
-        """The block's flat points, the checksum of what was read, and its candidates."""
+    def compute(self, block: Block, voxels: np.ndarray) -> Outcome:
         flat = flat_points(self.detector.frame, block, voxels)
-        return flat, Result(block.read, top=checksum_of(voxels)), self._candidates(block, voxels)
+        read = Result(block.read, top=checksum_of(voxels)) if self.keeps_checksums else None
+        return Outcome(flat, read, self._candidates(block, voxels))
 
     def _candidates(self, block: Block, voxels: np.ndarray) -> Result:
         if is_constant(voxels):
@@ -161,15 +175,16 @@ class Scan:
 
     def _maxima(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         while True:
-            maxima, measures, top = jax.device_get(
-                self._listing(compiled_peaks, maps, block, config)
-            )
-            if maxima.found <= len(maxima.values):
+            maxima, measures, top = self._listing(compiled_peaks, maps, block, config)
+            if (found := int(maxima.found)) <= len(maxima.values):
                 break
-            self.capacity = max(self.capacity, _room_for(1.5 * maxima.found))
-        positions, gain = maxima.voxels.astype(float) + maxima.offsets, self.detector.gain(config)
-        real = slice(maxima.found)
-        return positions[real], maxima.values[real] / gain, measures, float(top) / gain
+            self.capacity = max(self.capacity, _room_for(1.5 * found))
+        columns = maxima.voxels, maxima.offsets, maxima.values, measures
+        if not on_cpu():  # most of the list is empty, and not worth copying
+            columns = _first_rows(columns, _room_for(max(found, len(maxima.values) // 32)))
+        voxels, offsets, values, measures = jax.device_get(columns)
+        positions, gain = voxels[:found].astype(float) + offsets[:found], self.detector.gain(config)
+        return positions, values[:found] / gain, measures, float(top) / gain
 
     def _components(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         extent, box = self._extent(block), self._box(block)

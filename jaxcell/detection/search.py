@@ -194,7 +194,8 @@ class Search:
             log.info("Continuing %s: %d of %d blocks are left", name, len(left), len(layout))
         detector = self.detector.reading(self.frame.volume)
         measuring = self.measuring.cached(self._caching(self.measuring.bytes_per_voxel))
-        scan = Scan(detector, self.levels(record), layout, self.mask, keeps_map, measuring)
+        levels = self.levels(record)
+        scan = Scan(detector, levels, layout, self.mask, keeps_map, measuring, record.is_shared)
         if "compiling" in vars(self):
             self.compiling.join()
         voxels = self.frame.voxels_under(own).size / len(layout)
@@ -202,7 +203,7 @@ class Search:
         for flat, read, found in dispatch(scan, left, self.plan.threads, cluster, progress):
             if flat:
                 record.add(PADDING_PART + self.part, flat)
-            if record.is_shared:
+            if read:
                 record.add(CHECKSUMS_PART + self.part, read)
             record.add(self.part, found)  # last, because it marks the box as done
         for index in masked:

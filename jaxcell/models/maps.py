@@ -22,6 +22,8 @@ from jaxcell.peaks.min_max import min_max_response
 from jaxcell.peaks.scale_space import Taps
 
 MEASURED_AT_ONCE = 1024
+# An accelerator stops for the host before each group.
+ACCELERATOR_GROUPS = 4
 
 
 class Maps(NamedTuple):
@@ -151,12 +153,12 @@ def list_peaks(
 def _measures_of(maxima: Maxima, measure: Callable[[Numeric], Measures]) -> Measures:
     """Group by group, because most of the list is usually empty, and rays are slow to gather."""
     capacity, ndim = maxima.voxels.shape
-    if capacity <= MEASURED_AT_ONCE:
+    size = MEASURED_AT_ONCE if on_cpu() else max(MEASURED_AT_ONCE, capacity // ACCELERATOR_GROUPS)
+    if capacity <= size:
         return measure(maxima.voxels)
-    groups = jnp.pad(maxima.voxels, [(0, -capacity % MEASURED_AT_ONCE), (0, 0)])
-    groups = groups.reshape(-1, MEASURED_AT_ONCE, ndim)
+    groups = jnp.pad(maxima.voxels, [(0, -capacity % size), (0, 0)]).reshape(-1, size, ndim)
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(measure, groups[0]))
-    is_used = MEASURED_AT_ONCE * jnp.arange(len(groups)) < maxima.found
+    is_used = size * jnp.arange(len(groups)) < maxima.found
     each = lax.map(lambda x: lax.cond(x[0], measure, lambda _: nothing, x[1]), (is_used, groups))
     return Measures(*(lax.collapse(column, 0, 2)[:capacity] for column in each))
 

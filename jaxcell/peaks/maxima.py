@@ -141,6 +141,15 @@ def _list_voxels(is_peak: Array, capacity: int) -> tuple[Array, Array]:
         for i, corner in enumerate(corners)
     )
     code = reduce(jnp.maximum, codes)
-    cubes = jnp.nonzero(code, size=capacity)
+    cubes = _nonzero(code, capacity)
     corner = jnp.array(corners)[-code[cubes]]
     return 2 * jnp.stack(cubes, axis=1) + corner, jnp.count_nonzero(code)
+
+
+def _nonzero(values: Array, capacity: int) -> tuple[Array, ...]:
+    """`jnp.nonzero` adds all zeros into a few places, for which an accelerator's threads queue."""
+    if on_cpu():
+        return jnp.nonzero(values, size=capacity)
+    passed = jnp.cumsum(values.ravel() != 0, dtype=jnp.int32)
+    places = jnp.searchsorted(passed, jnp.arange(capacity), "right", method="scan_unrolled")
+    return jnp.unravel_index(jnp.where(places < values.size, places, 0), values.shape)
