@@ -109,7 +109,7 @@ def _busiest_part(volume: Volume, parts: int) -> Place:
     """A part that is read once for all trials, and its busiest voxel."""
     grid = Grid.for_cells(volume.known_voxel_size, 12 * min(volume.known_voxel_size))
     sample = Sample.of(cached(volume), grid)
-    centre = busiest_voxel(sample, (np.add(*roundness(tile, grid)) for tile in sample.tiles))
+    centre = busiest_voxel(sample, (tile.bumps + tile.pits for tile in roundness(sample)))
     side = np.multiply(volume.shape, volume.known_voxel_size).max()
     while (box := cube_around(volume, centre, side)).size > MAX_TRIAL_VOXELS / parts:
         side *= 0.9

@@ -48,11 +48,11 @@ def looks_dark(frames: Iterable[Frame], model: Model) -> bool:
     bumps, pits, places = 0.0, 0.0, []
     for frame in frames:
         sample, own = frame.sample, frame.turned
-        shapes = [roundness(tile, sample.grid) for tile in sample.tiles]
-        bumps += sum(np.square(each).sum() for each, _ in shapes)
+        tiles = roundness(sample)
+        bumps += sum(np.square(tile.bumps).sum() for tile in tiles)
         if _may_be_transmitted(frame):
-            pits += sum(np.square(each).sum() for _, each in shapes)
-        places.append((own, sample, [each for each, _ in shapes]))
+            pits += sum(np.square(tile.pits).sum() for tile in tiles)
+        places.append((own, sample, [tile.bumps for tile in tiles]))
         diameter = frame.grid.diameter
     plainly = PLAINLY_STAINED if own.channels.colour else PLAINLY_DARK
     busiest = cache(lambda: [(v, busiest_voxel(sample, blobs)) for v, sample, blobs in places])

@@ -29,7 +29,7 @@ def choose_stretch(
     places = list[Place]()
     for frame in frames:
         sample, diameter = frame.sample, frame.grid.diameter
-        blobs = [roundness(tile, sample.grid)[0] for tile in sample.tiles]
+        blobs = [tile.bumps for tile in roundness(sample)]
         own = list(_lengths(blobs, round(COLUMN * sample.grid.cell[-1])))
         if frame.order[0] == 0 and np.median(own) >= max(LONG * sample.grid.cell[0], FEW_PLANES):
             places.append((frame.turned, busiest_voxel(sample, blobs)))

@@ -1,7 +1,10 @@
 """A general model, tried on the busiest places of an image."""
 
 import math
+import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -64,8 +67,20 @@ def cube_around(volume: Volume, centre: np.ndarray, side: float) -> Box:
     return Box.of(start, np.ceil(start + reach)).clipped(volume.shape)
 
 
-def roundness(tile: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+class Roundness(NamedTuple):
     """Within planes, the lesser curvature where both bend down, and where both bend up."""
+
+    bumps: np.ndarray
+    pits: np.ndarray
+
+
+def roundness(sample: Sample) -> list[Roundness]:
+    """Of each tile. One core takes as long over them as an accelerator over a gigavoxel."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(partial(_roundness, grid=sample.grid), sample.tiles))
+
+
+def _roundness(tile: np.ndarray, grid: Grid) -> Roundness:
     smooth = ndimage.gaussian_filter(tile, 0.2 * np.array(grid.cell), truncate=2.5)
     smooth = np.pad(smooth, [(0, 0)] * (tile.ndim - 2) + [(1, 1)] * 2, "edge")
     dy, dx = grid.spacing[-2:]
@@ -73,7 +88,7 @@ def roundness(tile: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     xx = np.diff(smooth[..., 1:-1, :], 2, axis=-1) * (dy / dx)
     across = smooth[..., 2:, :] - smooth[..., :-2, :]
     mean, spread = (yy + xx) / 2, np.hypot((yy - xx) / 2, (across[..., 2:] - across[..., :-2]) / 4)
-    return np.maximum(-mean - spread, 0).astype(float), np.maximum(mean - spread, 0).astype(float)
+    return Roundness(*(np.maximum(bend - spread, 0).astype(float) for bend in (-mean, mean)))
 
 
 def busiest_voxel(sample: Sample, roundness: Iterable[np.ndarray]) -> np.ndarray:
