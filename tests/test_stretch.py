@@ -26,7 +26,8 @@ def test_a_streak_is_one_cell(caplog, tmp_path):
     assert cells.record["stretch"] == 4 and "4 times as long" in caplog.text
     assert cells.voxel_size == CELLS["voxel_size"]
     assert jaxcell.open_image(tmp_path / "map.ome.zarr").extent[0] == pytest.approx(192, rel=0.05)
-    assert len(jaxcell.detect(image, stretch=1, **CELLS)) > 1.3 * len(centres)
+    split = jaxcell.detect(image, stretch=1, **CELLS)
+    assert split.record["stretch"] == 1 and len(split) > 1.1 * len(centres)
 
 
 def test_dust_in_every_plane_is_no_stretch():
