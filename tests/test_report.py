@@ -76,6 +76,15 @@ def test_the_page_works_in_a_browser_and_asks_for_nothing(run):
         assert [event for event in events if not event.startswith("data:")] == [page.url]
 
 
+def test_a_label_in_the_next_thick_plane_is_the_same_cell(tmp_path):
+    positions, ones = np.array([[2, 10, 10], [2, 30, 30.0]]), np.ones(2)
+    cells = jaxcell.Cells(positions, ones, 4 * ones, ones, (6, 1.6, 1.6), {"diameter": 9})
+    truth, image = positions + np.array([[1, 1, 0], [2, 0, 0]]), np.ones((6, 40, 40))
+    page = jaxcell.report(cells, tmp_path / "r.html", image=image, truth=truth)
+    kinds = [cell[5] for cell in data_of(page)["fields"][0]["cells"]]
+    assert kinds == ["found", "spurious", "missed"]
+
+
 def test_names_stay_text_and_folders_stay_private(run):
     text = (run[0] / "r.html").read_text()
     assert MARKUP not in text and "<b>{{" not in text and str(run[0].parent) not in text

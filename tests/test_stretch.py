@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scenes import write_labelled
 
 import jaxcell
@@ -28,6 +29,13 @@ def test_a_streak_is_one_cell(caplog, tmp_path):
     assert jaxcell.open_image(tmp_path / "map.ome.zarr").extent[0] == pytest.approx(192, rel=0.05)
     split = jaxcell.detect(image, stretch=1, **CELLS)
     assert split.record["stretch"] == 1 and len(split) > 1.1 * len(centres)
+
+
+def test_a_plot_marks_a_streak_all_along():
+    image, centres = streaks(6)
+    cells = jaxcell.detect(image, stretch=4, **CELLS)
+    marks = cells.plot(image, z=32, ax=Figure().subplots()).collections[0]
+    assert len(marks.get_offsets()) >= (abs(centres[:, 0] - 32) < 6).sum() > 3
 
 
 def test_dust_in_every_plane_is_no_stretch():

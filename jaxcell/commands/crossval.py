@@ -10,6 +10,7 @@ from jaxcell.blockwise import Budget, RunRecord
 from jaxcell.commands.keywords import with_keywords_of
 from jaxcell.io import Output
 from jaxcell.io.tables import as_csv
+from jaxcell.metrics.matching import usual_distance
 from jaxcell.nets import Module
 from jaxcell.reporting.model_figures import with_attachments
 from jaxcell.training.crossvalidation import CrossValidator, grouped_images
@@ -44,7 +45,8 @@ def crossval(
         folds: How many. By default one for each group, or without groups 5.
         groups: A table with the columns image and group.
         arch: One architecture or several.
-        max_distance: Between a found and a true cell, in µm. By default a cell's radius.
+        max_distance: Between a found and a true cell, in µm. By default a cell's radius, or a
+            little over one plane if that is more.
         border: The µm at each face that do not count.
         models: A folder to keep each fold's model in.
     """
@@ -57,11 +59,12 @@ def crossval(
     config = recipes[0].config
     if max_distance is None and config.diameter is None:
         raise InputError("Give `max_distance` or `diameter`, so that all folds are scored alike.")
-    distance = (config.diameter or 0) / 2 if max_distance is None else max_distance
-    distance = positive(distance, "`max_distance`")
     saved = Output(Path(output), "cross-validation", (".csv",)) if output else None
     pairs, group_of = grouped_images(Path(data), groups)
     dataset = given.dataset(pairs, config, masks=False)
+    if max_distance is None:
+        max_distance = usual_distance(config.diameter or 0, dataset[0].volume.known_voxel_size)
+    distance = positive(max_distance, "`max_distance`")
     if group_of is None:
         group_of = {name: name for name in pairs}
         folds = min(DEFAULT_FOLDS, len(pairs)) if folds is None else folds

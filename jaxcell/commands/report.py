@@ -13,6 +13,7 @@ from jaxcell.io.folders import stem
 from jaxcell.io.polygons import is_drawn
 from jaxcell.io.results import read_result
 from jaxcell.io.sheets import read_counts
+from jaxcell.metrics.matching import usual_distance
 from jaxcell.reporting.content import mark_errors, open_shown, page_about
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def report(
         image: By default the one that the run recorded.
         model: Likewise.
         truth: Labels, to show the errors against.
-        max_distance: Between a found and a true cell, in µm. By default a cell's radius.
+        max_distance: Between a found and a true cell, in µm. By default a cell's radius, or a
+            little over one plane if that is more.
         counts: A result of `count`.
         regions: ROIs or GeoJSON to draw, or a folder of them. By default those of the `counts`.
     """
@@ -65,7 +67,8 @@ def report(
         each.open(axes=axes, channel=channel, background_channel=background_channel)
     errors = None
     if truth is not None:
-        distance = shown[0].diameter / 2 if max_distance is None else max_distance
+        usual = usual_distance(shown[0].diameter, shown[0].cells.voxel_size)
+        distance = usual if max_distance is None else max_distance
         scoring = Scoring(distance, voxel_size, None, None, marker_origin)
         errors = {"within (µm)": distance} | mark_errors(every, cells, truth, scoring).as_dict()
     saved.write(page := page_about(cells, every, shown, model, errors, table))

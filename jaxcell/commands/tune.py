@@ -39,7 +39,8 @@ def tune(
         model: A model or its folder. "bundled" becomes one for these cells.
         data: As for `train`.
         output: The folder for the result. Without one, a model given as a folder gets a new card.
-        max_distance: Between a found and a true cell, in µm. By default a cell's radius.
+        max_distance: Between a found and a true cell, in µm. By default a cell's radius, or a
+            little over one plane if that is more.
         trials: Of the search.
     """
     TrainingConfig(seed=seed)  # checks it

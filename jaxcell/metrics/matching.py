@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from jaxcell._core import InputError
+from jaxcell._core import InputError, Lengths
 from jaxcell.metrics.scores import Scores
 
 MAX_CANDIDATE_PAIRS = 200_000_000
@@ -16,6 +16,8 @@ MAX_CANDIDATE_PAIRS = 200_000_000
 MAX_PLAIN_NEIGHBOURS = 1.5
 # The assignment solver is quadratic in its input, so it gets a few hundred points at a time.
 POINTS_PER_SOLVE = 500
+# From a point to one in the next plane, and a little to the side.
+OVER_A_PLANE = 1.2
 
 Found = Real[np.ndarray, "found axes"]
 Truth = Real[np.ndarray, "true axes"]
@@ -107,6 +109,16 @@ def _matched_first(graph: sparse.csr_array, score: np.ndarray) -> np.ndarray:
     weights = np.repeat(1 + rank / max(len(rank), 1), np.diff(graph.indptr))
     ranked = sparse.csr_array((weights, graph.indices, graph.indptr), graph.shape)
     return np.isin(np.arange(len(score)), _cheapest_pairs(ranked)[:, 0])
+
+
+def usual_distance(diameter: float, voxel_size: Lengths) -> float:
+    """A cell's radius. But one that lies in two thick planes may be marked in either.
+
+    >>> [usual_distance(9, (step, 1, 1)) for step in (2, 5, 40)]
+    [4.5, 6.0, 4.5]
+    """
+    step = max(voxel_size)
+    return max(diameter / 2, OVER_A_PLANE * step if step < diameter else 0)
 
 
 def match_points(found: Found, truth: Truth, max_distance: float) -> Integer[np.ndarray, "pairs 2"]:

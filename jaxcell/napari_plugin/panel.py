@@ -129,7 +129,8 @@ class Panel(widgets.Container):
             )
             self.views[self.viewer.add_points(data, **about | _placement(view.layer))] = view
             view.layer.projection_mode = "none"
-            thicken(self.viewer, diameter / view.voxel_size[-1] * view.layer.scale[-1])
+            length = diameter * cells.record["stretch"]
+            thicken(self.viewer, length / view.voxel_size[-1] * view.layer.scale[-1])
             self.status.value = f"{len(cells)} cells. Correct them in the box, on all its planes."
 
         self._in_background(

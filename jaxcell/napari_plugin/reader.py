@@ -40,17 +40,18 @@ def read(path: str) -> list[LayerData]:
         cells.columns.get("class"),
     )
     if viewer := napari.current_viewer():  # once the layers are there
-        QTimer.singleShot(0, lambda: thicken(viewer, points[1]["size"] * cells.voxel_size[-1]))
+        length = points[1]["size"] * cells.voxel_size[-1] * record.get("stretch", 1)
+        QTimer.singleShot(0, lambda: thicken(viewer, length))
     source = record.get("input")
     if not source or not ("://" in source or Path(source).exists()):
         return [points]
     return [*image_layers(source, cells.voxel_size, record), points]
 
 
-def thicken(viewer: Any, diameter: float) -> None:
+def thicken(viewer: Any, length: float) -> None:
     """Show each point on all the planes that its cell reaches. In the world's unit."""
     dims = viewer.dims
-    dims.thickness = [0 if axis in dims.displayed else diameter for axis in range(dims.ndim)]
+    dims.thickness = [0 if axis in dims.displayed else length for axis in range(dims.ndim)]
 
 
 def image_layers(source: str, voxel_size: Any = None, record: Any = None) -> list[LayerData]:

@@ -40,7 +40,8 @@ def plot_cells(
             z = volume.shape[0] // 2 if z is None else z
             require(0 <= z < volume.shape[0], "`z`", f"from 0 to {volume.shape[0] - 1}")
             plane = Box((z, 0, 0), (z + 1, *volume.shape[1:]))
-            near = plane.grown((round(cells.record.get("diameter", 0) / 2 / size[0]), 0, 0))
+            length = cells.record.get("diameter", 0) * cells.record.get("stretch", 1)
+            near = plane.grown((round(length / 2 / size[0]), 0, 0))
         if plane.size > MAX_PLOTTED_PIXELS:
             raise InputError(f"{volume.name} is too large to plot whole. Use jaxcell.report.")
         voxels = volume.read(plane).reshape(volume.shape[-2:] + volume.dtype.shape)

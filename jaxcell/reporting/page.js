@@ -32,7 +32,7 @@ async function draw() {
   let drawn = 0;
   for (const [z, y, x, radius, score, own, label] of byId("marks").checked ? field.cells : []) {
     // Each cell shows on its nearest plane at least.
-    const away = Math.max(Math.abs(z - plane) - field.strides[0] / 2, 0) * dz;
+    const away = Math.max(Math.abs(z - plane) - field.strides[0] / 2, 0) * dz / field.stretch;
     if (away >= 0.8 * radius) continue;
     const [kind, r] = [kindOf(own, score), Math.sqrt(radius ** 2 - away ** 2) * zoom];
     const [u, v] = [(x + 0.5) * dx * zoom, (y + 0.5) * dy * zoom];

@@ -62,6 +62,10 @@ class Shown:
         return float(self.cells.record.get("diameter") or guess)
 
     @property
+    def stretch(self) -> float:
+        return float(self.cells.record.get("stretch", 1))
+
+    @property
     def extent(self) -> np.ndarray:
         shape = self.cells.record.get("shape") or reach_of(self.cells.positions)
         return np.multiply(shape, self.cells.voxel_size)
@@ -129,13 +133,20 @@ class Shown:
         self.marked["rejected"] = Marked(*map(np.concatenate, zip(*parts, strict=True)))
         return int(seen.sum())
 
+    @property
+    def _margin(self) -> np.ndarray:
+        """In voxels: how far from a field a cell can lie, and still show in it."""
+        lengths = np.array([self.stretch, 1, 1][-len(self.extent) :]) * self.diameter
+        return np.ceil(lengths / 2 / self.cells.voxel_size)
+
     def stacks(self, share: float) -> list[Json]:
         """For the viewer. A cell is z, y, x in its field, radius, score, kind, class."""
         assert self.volume
         stacks = []
         for box, voxels in self.fields.items():
             rows = []
-            near = {k: m.where(box.grown(2).contains(m.positions)) for k, m in self.marked.items()}
+            wide = box.grown(self._margin)
+            near = {k: m.where(wide.contains(m.positions)) for k, m in self.marked.items()}
             one_in = max(
                 1, math.ceil(sum(len(m.score) for m in near.values()) / (share * MAX_MARKS))
             )
@@ -156,7 +167,8 @@ class Shown:
                 + (f" {box}" if not is_whole else "")
                 + (f", one cell in {one_in}" if one_in > 1 else "")
             )
-            stacks.append(stack | {"name": name, "cells": rows, "regions": self._outlines(box)})
+            marks = {"cells": rows, "stretch": self.stretch, "regions": self._outlines(box)}
+            stacks.append(stack | {"name": name} | marks)
         return stacks
 
     def _outlines(self, box: Box) -> list[Json]:

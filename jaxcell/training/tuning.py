@@ -16,7 +16,7 @@ from jaxcell.blockwise.machines import Machine
 from jaxcell.detection.scan import Scan
 from jaxcell.detection.workload import detection_workload
 from jaxcell.metrics import Scores
-from jaxcell.metrics.matching import candidate_pairs, most_pairs
+from jaxcell.metrics.matching import candidate_pairs, most_pairs, usual_distance
 from jaxcell.models import Card, Detector, DetectorConfig, Model, Normalisation
 from jaxcell.models.detector import Candidates
 from jaxcell.models.frame import TOLERANCE
@@ -126,7 +126,7 @@ def tune_detector(
     from hyperopt.fmin import generate_trials_to_calculate
 
     diameter = model.card.diameter
-    max_distance = max_distance or diameter / 2
+    max_distance = max_distance or usual_distance(diameter, model.card.voxel_size)
     recipe = from_mapping(TrainingConfig, model.card.training["config"], "The model's card")
     sigma = recipe.sigma(model.card.grid)
     by_dog = model.with_centres("dog")
