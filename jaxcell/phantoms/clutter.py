@@ -75,15 +75,22 @@ def processes(canvas: Canvas, cells: np.ndarray, is_stained: bool) -> np.ndarray
     if is_stained and canvas.chance(0.65):
         share = canvas.between(0.5, 1)
         mesh = np.maximum(share * _felt(canvas), (1.3 - share) * mesh)
-    return np.maximum(thick * np.tanh(1.5 * own), thin * mesh)
+    mesh = np.maximum(thick * np.tanh(1.5 * own), thin * mesh)
+    if is_stained:  # where processes cross or swell, the stain is nearly as deep as a soma's
+        knots = _anywhere(canvas, canvas.log_between(0.1, 1.5))
+        heights = canvas.between(0.3, 0.9) * rng.random(len(knots))
+        mesh += (1 - mesh).clip(0) * np.tanh(
+            1.5 * canvas.splat(knots, heights, canvas.between(0.1, 0.2))
+        )
+    return mesh
 
 
 def _felt(canvas: Canvas) -> np.ndarray:
     """Processes too many and fine to follow: a net of ridges, with knots, from 0 to 1."""
-    scale = canvas.log_between(0.2, 0.55)
+    scale = canvas.log_between(0.25, 0.65)
     ridges = np.exp(-((canvas.field(2 * scale) / canvas.between(0.35, 0.8)) ** 2))
     felt = canvas.between(0, 2) * ridges + canvas.field(scale) + 0.4 * canvas.field(3 * scale)
-    return special.expit(canvas.between(1, 2) * (felt - canvas.between(0.5, 1.5)))
+    return special.expit(canvas.between(0.7, 1.7) * (felt - canvas.between(0.7, 2)))
 
 
 def puncta(canvas: Canvas) -> np.ndarray:

@@ -43,6 +43,8 @@ BRIGHT_FIELD_SHARE = {2: 0.5, 3: 0.04}
 FAINTEST_CELL, BRIGHTEST_NEGATIVE = 1.25, 0.42
 # Of a usual cell's optical density.
 COUNTERSTAIN = 0.19
+# Of stained sections: those that may have been cut out along a drawn outline, onto white.
+CUT_OUT_SHARE = 0.4
 # A thinner cell is drawn on finer planes, which are then averaged.
 LEAST_PLANES = 2.0
 # Only where there are so few cells in the room of one can long smears be told apart.
@@ -91,7 +93,11 @@ def simulate(
     if dark:
         palest = 1.2 if is_branched else 0.17 if len(shape) == 2 else 0.4
         density = canvas.log_between(palest, 5 if is_branched else 1.8)
-        return Simulated(bright_field(canvas, image, density), centres, dark)
+        image = bright_field(canvas, image, density)
+        if len(shape) == 2 and canvas.chance(CUT_OUT_SHARE):
+            kept = tissue_mask(canvas) > 0.5
+            image[~kept], centres = 255, centres[kept[tuple(np.rint(centres).astype(int).T)]]
+        return Simulated(image, centres, dark)
     image = fluorescence(canvas, illuminated(canvas, image), not len(centres))
     return Simulated(image, centres, dark)
 
@@ -105,7 +111,7 @@ def _sample(canvas: Canvas, dark: bool, is_branched: bool) -> tuple[np.ndarray, 
     holds_cells = np.zeros_like(tissue) if canvas.chance(EMPTY_SHARE) else tissue
     cells = populate(canvas, holds_cells, crowd, has_glia=dark and not is_branched)
     if dark and is_branched:  # people give a size that takes in the roots of the processes
-        cells = cells._replace(radii=0.75 * cells.radii)
+        cells = cells._replace(radii=0.92 * cells.radii)
     signal, centres = np.zeros(canvas.shape, np.float32), np.empty((0, canvas.ndim))
     if len(cells.radii):
         shapes = shape_cells(canvas, cells)
