@@ -1,7 +1,8 @@
 # docker build -t jaxcell .                                 for a CPU
 # docker build -t jaxcell --build-arg EXTRAS=all,cuda .     for an NVIDIA GPU
 # JAX's wheels bring CUDA's libraries, so one base image serves both.
-FROM python:3.12-slim
+# The last Python for which ANTsPy and pylibCZIrw are built.
+FROM python:3.13-slim
 
 ARG EXTRAS=all
 RUN --mount=target=/source pip install --no-cache-dir "/source[$EXTRAS]"

@@ -1,5 +1,6 @@
 import os
-from importlib.metadata import version
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -11,17 +12,20 @@ import jaxcell
 from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
 
-# The tests spend most of their time compiling, and these halve it.
-QUICK_COMPILING = "--xla_backend_optimization_level=1"
-if version("jax").startswith("0.10."):
-    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+# The tests spend most of their time compiling.
+if not find_spec("jax_plugins"):
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
 QUICK_TUNING = jaxcell.TrainingConfig(tuning_steps=10)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("python313") and sys.version_info >= (3, 14):
+        pytest.skip("ANTsPy and pylibCZIrw need Python 3.13")
 
 
 @pytest.fixture(scope="session")

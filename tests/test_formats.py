@@ -31,6 +31,7 @@ CALIBRATED = {
     "NRRD": files.nrrd,
     "NRRD, gzip": partial(files.nrrd, encoding="gzip"),
 }
+CZI = pytest.param("CZI", marks=pytest.mark.python313)
 PLANES = {
     "TIFF planes": files.tiff_planes,
     "LZW planes": partial(files.tiff_planes, compression="lzw", rowsperstrip=9),
@@ -50,7 +51,7 @@ def assert_holds(volume, expected):
         np.testing.assert_array_equal(volume.read(box), expected[box.slices])
 
 
-@pytest.mark.parametrize("kind", CALIBRATED | PLANES)
+@pytest.mark.parametrize("kind", [CZI if kind == "CZI" else kind for kind in CALIBRATED | PLANES])
 def test_voxels_axes_and_voxel_size(tmp_path, kind):
     volume = open_image((CALIBRATED | PLANES)[kind](tmp_path / "a", ARRAY))
     assert_holds(volume, ARRAY)
@@ -70,7 +71,7 @@ def test_a_coarser_level_lies_where_its_voxels_came_from(tmp_path, kind):
         open_image(path, level=2)
 
 
-@pytest.mark.parametrize("kind", ["Imaris", "CZI", "NIfTI", "NRRD"])
+@pytest.mark.parametrize("kind", ["Imaris", CZI, "NIfTI", "NRRD"])
 def test_a_truncated_file_is_refused_on_opening(tmp_path, kind):
     path = CALIBRATED[kind](tmp_path / "a", ARRAY)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])

@@ -90,7 +90,7 @@ def test_the_loss_curves_are_saved_with_the_model(models):
 @pytest.mark.slow
 def test_two_devices_take_the_steps_that_one_would(labelled, tmp_path):
     recipe = "arch = 'unet'\nsteps = 4\noptimiser = 'sgd'\nlearning_rate = 1\nprecision = 'full'"
-    flags = os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=2"
+    flags = os.getenv("XLA_FLAGS", "") + " --xla_force_host_platform_device_count=2"
     assert not start(
         labelled[2], tmp_path / "m", recipe, XLA_FLAGS=flags, JAX_PLATFORMS="cpu"
     ).wait()

@@ -97,13 +97,11 @@ NEEDS = {
     "docs/viewing.md": [stacks, cells],
     "docs/whole-brain.md": [planes],
 }
-# Its published networks take minutes to compile.
-SLOW = "docs/training.md"
+# The published networks take minutes to compile.
+MARKS = {"docs/training.md": pytest.mark.slow, "docs/atlas.md": pytest.mark.python313}
 
 
-@pytest.mark.parametrize(
-    "page", [pytest.param(page, marks=[pytest.mark.slow] * (page == SLOW)) for page in NEEDS]
-)
+@pytest.mark.parametrize("page", [pytest.param(page, marks=MARKS.get(page, ())) for page in NEEDS])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

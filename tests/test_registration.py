@@ -65,6 +65,7 @@ def assigned(tmp_path, points, **options):
     return table, {name: each[name].to_numpy() for name in each.column_names}
 
 
+@pytest.mark.python313
 def test_a_known_warp_gives_back_its_cells(atlas, brain, planted, tmp_path, caplog):
     jaxcell.register(brain, tmp_path / "r", atlas=atlas, orientation="LPS", voxel_size=SIZE)
     assert "looks more like" not in caplog.text
@@ -83,6 +84,7 @@ def test_a_known_warp_gives_back_its_cells(atlas, brain, planted, tmp_path, capl
     assert again["cells"][:8] == pytest.approx(table["cells"][1:9], rel=0.12)
 
 
+@pytest.mark.python313
 def test_half_a_brain_is_fitted_to_half_the_atlas(atlas):
     half = photograph(3 * TEMPLATE[..., 22:], np.random.default_rng(0))
     options = {"atlas": atlas, "orientation": "asr", "voxel_size": 20}
@@ -91,12 +93,14 @@ def test_half_a_brain_is_fitted_to_half_the_atlas(atlas):
     assert np.abs(fitted.to_atlas(points) - points - [0, 0, 440]).mean() < 6
 
 
+@pytest.mark.python313
 def test_a_wrong_orientation_is_named(atlas, brain):
     fitted = jaxcell.register(brain, atlas=atlas, orientation="ras", voxel_size=SIZE)
     assert "looks more like lps" in fitted.record["warning"]
 
 
 @pytest.mark.parametrize("in_medium", [False, True])
+@pytest.mark.python313
 def test_of_a_part_only_what_is_there_is_counted(atlas, in_medium):
     kept = np.arange(len(IDS))[:, None, None] >= 24
     first = 0 if in_medium else 24
@@ -112,6 +116,7 @@ def test_of_a_part_only_what_is_there_is_counted(atlas, in_medium):
     assert np.mean((warped == IDS)[IDS * kept > 0]) > 0.8
 
 
+@pytest.mark.python313
 def test_a_stretched_brain_and_a_mirrored_half_name_their_cause(atlas):
     whole, options = (
         photograph(3 * TEMPLATE, np.random.default_rng(0)),
@@ -123,6 +128,7 @@ def test_a_stretched_brain_and_a_mirrored_half_name_their_cause(atlas):
         jaxcell.register(whole[..., 22:], voxel_size=20, hemisphere="right", **options)
 
 
+@pytest.mark.python313
 def test_the_upper_half_of_a_real_brain_is_not_taken_for_a_flattened_one(real_data):
     folder = real_data / "atlas"
     brain = tifffile.imread(folder / "brainreg_output/downsampled_standard.tiff")
@@ -146,6 +152,7 @@ def test_the_upper_half_of_a_real_brain_is_not_taken_for_a_flattened_one(real_da
         ({"template": TEMPLATE[:30]}, "same space"),
     ],
 )
+@pytest.mark.python313
 def test_mistakes_are_refused_before_the_fit(atlas, brain, options, cause):
     with pytest.raises(InputError, match=cause):
         jaxcell.register(
@@ -155,7 +162,8 @@ def test_mistakes_are_refused_before_the_fit(atlas, brain, options, cause):
 
 def test_the_missing_extra_is_named(atlas, brain, monkeypatch):
     monkeypatch.setitem(sys.modules, "ants", None)
-    with pytest.raises(InputError, match=r"jaxcell\[atlas\]"):
+    cure = r"jaxcell\[atlas\]" + '" under Python 3.13' * (sys.version_info >= (3, 14))
+    with pytest.raises(InputError, match=cure):
         jaxcell.register(brain, atlas=atlas, orientation="lps", voxel_size=SIZE)
 
 

@@ -29,6 +29,7 @@ def calls(monkeypatch):
     return made
 
 
+@pytest.mark.python313
 def test_the_walkthrough_finds_what_was_planted_and_redoes_only_what_changed(in_scratch, calls):
     run_page("docs/walkthrough.md")
     results = Path("study/results")

@@ -1,9 +1,13 @@
 """The one exception that a user's mistake raises, and the checks that raise it."""
 
 import math
+import sys
 from collections.abc import Collection
 from importlib import import_module
 from typing import Any
+
+# Modules, and the packages that bring them.
+ONLY_ON_3_13 = {"ants": "ANTsPy", "pylibCZIrw.czi": "pylibCZIrw"}
 
 
 class InputError(ValueError):
@@ -18,6 +22,11 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
+        if module in ONLY_ON_3_13 and sys.version_info >= (3, 14):
+            raise InputError(
+                f"This needs {ONLY_ON_3_13[module]}, which has no build for Python 3.14 or later. "
+                f'Install "jaxcell[{extra}]" under Python 3.13, as docs/install.md shows.'
+            ) from error
         raise InputError(
             f'This needs {module}, which is not installed. Run: pip install "jaxcell[{extra}]"'
         ) from error

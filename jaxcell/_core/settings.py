@@ -7,14 +7,12 @@ import types
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxcell._core.errors import InputError
 
-Settings = TypeVar("Settings")
 
-
-def read_config(kind: type[Settings], path: Path) -> Settings:
+def read_config[Settings](kind: type[Settings], path: Path) -> Settings:
     return from_mapping(kind, read_toml(path), path)
 
 
@@ -25,7 +23,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read as TOML: {error}") from error
 
 
-def from_mapping(kind: type[Settings], values: Any, source: object) -> Settings:
+def from_mapping[Settings](kind: type[Settings], values: Any, source: object) -> Settings:
     """Build a dataclass from parsed TOML or JSON, naming any key that is unknown or mistyped."""
     if not isinstance(values, Mapping):
         raise InputError(f"{source}: expected a table of settings, not {values!r}.")

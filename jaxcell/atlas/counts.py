@@ -38,7 +38,7 @@ def tally(keys: np.ndarray, shares: np.ndarray | None = None) -> Counter[int]:
     starts = np.flatnonzero(np.r_[flat.size > 0, flat[1:] != flat[:-1]])
     values, index = np.unique(flat[starts], return_inverse=True)
     if shares is None:
-        counts = np.bincount(index, np.diff(starts, append=flat.size)).astype(np.int64)
+        counts: np.ndarray = np.bincount(index, np.diff(starts, append=flat.size)).astype(np.int64)
     else:
         counts = np.bincount(index, np.add.reduceat(shares.ravel(), starts, dtype=float))
     return Counter(dict(zip(values.tolist(), counts.tolist(), strict=True)))

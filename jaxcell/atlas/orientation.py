@@ -39,7 +39,7 @@ def reoriented(array: np.ndarray, source: str, target: str) -> np.ndarray:
     [[[2, 1, 0]]]
     """
     order, lead = axis_order(source, target), array.ndim - 3
-    flips = [lead + i for i, letter in enumerate(target) if letter not in source]
+    flips = tuple(lead + i for i, letter in enumerate(target) if letter not in source)
     return np.flip(array.transpose(*range(lead), *np.add(order, lead)), flips)
 
 

@@ -55,7 +55,7 @@ class Searched:
             np.array([pick(_limit(each, side, axis, none) for each in filters) for axis in axes])
             for side, pick, none in (("min", max, -np.inf), ("max", min, np.inf))
         )
-        is_part = masks or excluded or np.isfinite([least, most]).any()
+        is_part = masks or excluded or np.isfinite(np.r_[least, most]).any()
         return cls(image, masks, least, most, excluded) if is_part else None
 
     def shares(self, box: Box, step: Lengths, axes: Sequence[int] | None = None) -> np.ndarray:
@@ -72,7 +72,7 @@ class Searched:
             parts[parts.argmax()] = -(-parts.max() // 2)
         spans = zip(start, counts, parts, widths, strict=True)
         places = [(a + (np.arange(n * k) + 0.5) / k) * width - 0.5 for a, n, k, width in spans]
-        blocks = self.on_lattice(places).reshape(np.c_[counts, parts].ravel())
+        blocks = self.on_lattice(places).reshape(np.c_[counts, parts].ravel().tolist())
         means = blocks.mean(axis=tuple(range(1, blocks.ndim, 2)), dtype=np.float32)
         return means.reshape(box.shape)
 

@@ -10,15 +10,13 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import distributed
 
 from jaxcell._core import InputError, log
 from jaxcell.io.places import name_of
-
-Outcome = TypeVar("Outcome")
 
 SECONDS_TO_CONNECT = 15
 # Workers that joined, or died while idle, are noticed after this long.
@@ -78,7 +76,7 @@ class Cluster:
         with distributed.Client(address, set_as_default=False) as client:
             yield cls(client)
 
-    def ask(self, question: Callable[[int | None, int], Outcome]) -> list[Outcome]:
+    def ask[Outcome](self, question: Callable[[int | None, int], Outcome]) -> list[Outcome]:
         """Each worker's answer, given its memory limit and its number of threads."""
         if not self.client.nthreads():
             log.info("Waiting for a worker")
@@ -94,7 +92,7 @@ class Cluster:
         ]
         return self.client.gather(futures)
 
-    def map(
+    def map[Outcome](
         self, work: Callable[[int], Outcome], indices: Iterable[int], at_once: int
     ) -> Iterator[Outcome]:
         """Yield `work(index)` for each index as it finishes, with `at_once` on each worker.

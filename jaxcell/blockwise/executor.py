@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,10 +14,6 @@ from jaxcell.blockwise.layout import Block, Layout
 
 if TYPE_CHECKING:
     from jaxcell.blockwise.cluster import Cluster
-
-Task = TypeVar("Task")
-Data = TypeVar("Data")
-Outcome = TypeVar("Outcome")
 
 
 class Threads(NamedTuple):
@@ -31,7 +27,7 @@ class Threads(NamedTuple):
 DEFAULT_THREADS = Threads(1, 2)
 
 
-def run_blocks(
+def run_blocks[Task, Data, Outcome](
     blocks: Iterable[Task],
     read: Callable[[Task], Data],
     compute: Callable[[Task, Data], Outcome],

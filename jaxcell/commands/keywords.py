@@ -2,12 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TypeVar
-
-Function = TypeVar("Function", bound=Callable)
 
 
-def with_keywords_of(source: Callable) -> Callable[[Function], Function]:
+def with_keywords_of[Function: Callable](source: Callable) -> Callable[[Function], Function]:
     """In the signature that `help` and notebooks show, they stand in for `**options`."""
 
     def decorate(function: Function) -> Function:

@@ -46,7 +46,7 @@ def colocalised(first: Side, second: Side, distance: float) -> Cells:
     ours, theirs = match_points(a, b - shift, distance).T
     alone = np.ones(len(b), bool)
     alone[theirs] = False
-    kinds = np.repeat([0, 1], [len(a), alone.sum()])
+    kinds = np.repeat([0, 1], [len(a), int(alone.sum())])
     kinds[ours] = 2
     size, shape = first.cells.voxel_size, first.cells.record.get("shape")
     positions = np.concatenate([first.cells.positions, b[alone] / size - 0.5])

@@ -3,14 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from jaxcell.blockwise import Threads, run_blocks
 from jaxcell.detection.search import Search
-
-Outcome = TypeVar("Outcome")
 
 # By rank, the bins that could be searched in the time that one more shape takes to compile.
 COMPILING_BINS = {2: 1.5e7, 3: 6e6}
@@ -65,7 +62,7 @@ def share_windows(searches: Sequence[Search]) -> list[Search]:
     return shared
 
 
-def side_by_side(
+def side_by_side[Outcome](
     work: Callable[[Search], Outcome], small: Sequence[Search], large: Sequence[Search]
 ) -> Iterator[tuple[Search, Outcome]]:
     """The small ones several at a time, and then the large ones one by one."""

@@ -75,7 +75,7 @@ def unpadded(frame: Frame, flat: Results, positions: np.ndarray) -> Mask | None:
     if not padding.any() or padding.all():
         return None
     reach = (1, *(2 * np.ceil(BESIDE * cell[-2:]) + 1).astype(int).tolist())[-len(counts) :]
-    near, back = box_filter(np.maximum, padding, reach), np.argsort(frame.order)
+    near, back = box_filter(np.maximum, padding, reach), np.argsort(frame.order).tolist()
     some = positions[:: len(positions) // 100_000 + 1]
     points = ((some + 0.5) / frame.volume.shape * np.take(counts, back)).astype(int)
     if len(points) and near.transpose(back)[tuple(points.T)].mean() > MOST_BESIDE:

@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxcell._core import Box
-from jaxcell._core.compiling import on_cpu, quick_jit
+from jaxcell._core.compiling import on_cpu, with_less_effort
 from jaxcell.blockwise import Block, Layout, Mask, Result
 from jaxcell.blockwise.record import checksum_of
 from jaxcell.detection.measuring import Measuring
@@ -28,9 +28,19 @@ from jaxcell.peaks import gaussian_sigmas, gaussian_taps
 from jaxcell.peaks.components import component_centres
 from jaxcell.peaks.scale_space import gaussian_reach
 
-compiled_maps = quick_jit(draw_maps, static_argnames="config")
-compiled_peaks = quick_jit(list_peaks, static_argnames=("grid", "capacity", "centres"))
 compiled_measures = jax.jit(measures_at, static_argnames="grid")
+
+
+# Not at import, which would start the device.
+@cache
+def compiled_maps() -> Any:
+    return jax.jit(draw_maps, static_argnames="config", compiler_options=with_less_effort())
+
+
+@cache
+def compiled_peaks() -> Any:
+    static = "grid", "capacity", "centres"
+    return jax.jit(list_peaks, static_argnames=static, compiler_options=with_less_effort())
 
 
 @jax.jit
@@ -117,7 +127,7 @@ class Scan:
     def draw(self, block: Block, voxels: np.ndarray, device: object = None) -> Maps:
         if device not in self.placed:
             self.placed[device] = jax.device_put(self.variables, device)
-        run = partial(compiled_maps, jax.device_put(voxels, device), *self._surroundings(block))
+        run = partial(compiled_maps(), jax.device_put(voxels, device), *self._surroundings(block))
         networks = zip(self.placed[device], self.configs, strict=True)
         maps, *masks = (run(variables, config=config) for variables, config in networks)
         return maps._replace(mask=masks[0].centres) if masks else maps
@@ -132,12 +142,14 @@ class Scan:
         shape = Pooling.of(self.grid).around(block.read).scaled(self.grid.binning).shape
         voxels = like(np.empty(shape, self.detector.frame.view.dtype))
         variables, config = jax.tree.map(like, self.variables[0]), self.configs[0]
-        drawing = compiled_maps.lower(voxels, *self._surroundings(block), variables, config=config)
+        drawing = compiled_maps().lower(
+            voxels, *self._surroundings(block), variables, config=config
+        )
         with ThreadPoolExecutor(1) as other:
             other.submit(drawing.compile)
             if self.detector.centres != "components":
                 maps = jax.tree.map(like, drawing.out_info)
-                listing = self._listing(compiled_peaks.lower, maps, block, self.detector.config)
+                listing = self._listing(compiled_peaks().lower, maps, block, self.detector.config)
                 listing.compile()
 
     def _box(self, block: Block) -> Box:
@@ -175,7 +187,7 @@ class Scan:
 
     def _maxima(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         while True:
-            maxima, measures, top = self._listing(compiled_peaks, maps, block, config)
+            maxima, measures, top = self._listing(compiled_peaks(), maps, block, config)
             if (found := int(maxima.found)) <= len(maxima.values):
                 break
             self.capacity = max(self.capacity, _room_for(1.5 * found))

@@ -82,7 +82,7 @@ def draw_boxes(
             shares = reduce(np.multiply.outer, lengths)
         sizes.append(shares.ravel().astype(float))
     cells, room = np.concatenate(found), np.concatenate(sizes)
-    chances = BY_SIZE * room / room.sum() + (1 - BY_SIZE) * cells / max(cells.sum(), 1)
+    chances = BY_SIZE * room / room.sum() + (1 - BY_SIZE) * cells / cells.sum().clip(1)
     chances /= chances.sum()
     firsts, draws = np.cumsum([0, *map(len, found)]), []
     for tile in rng.choice(len(chances), count, p=chances):

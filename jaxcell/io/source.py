@@ -5,14 +5,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxcell._core import Box, InputError, Lengths, Shape, listed
 from jaxcell._core.progress import counted
-
-Level = TypeVar("Level")
 
 # Larger chunks of an array are sliced as needed, and not taken whole.
 MAX_ARRAY_CHUNK = 1 << 26
@@ -116,7 +114,7 @@ def stacked(like: Source, axes: str, counts: Shape, read: Callable[..., np.ndarr
     )
 
 
-def choose_level(levels: Sequence[Level], level: int, name: object) -> Level:
+def choose_level[Level](levels: Sequence[Level], level: int, name: object) -> Level:
     if not 0 <= level < len(levels):
         raise InputError(
             f"{name} has {counted(len(levels), 'level')}. "

@@ -64,6 +64,6 @@ class Windowed:
             return lax.dynamic_update_slice(logits, new, corner), None
 
         logits, _ = lax.scan(
-            add, jnp.zeros(padded_inside.shape, jnp.float32), corners.astype(np.int32)
+            add, jnp.zeros(padded_inside.shape, jnp.float32), jnp.asarray(corners, np.int32)
         )
         return logits[tuple(map(slice, inside.shape))]

@@ -68,7 +68,7 @@ def prune_overlaps(
     if any(isinstance(each, jax.Array) for each in (positions, radii, scores)):
         rows = jnp.column_stack([positions, radii, scores]).astype(float)
         return _by_sweeping(lax.stop_gradient(rows), overlap)
-    keep, blobs = np.greater(radii, 0), np.column_stack([positions, radii, scores])
+    keep, blobs = np.asarray(radii) > 0, np.column_stack([positions, radii, scores])
     tree = KDTree(positions, balanced_tree=False, compact_nodes=False)
     i, j = tree.query_pairs(pruning_reach(overlap) * radii.max(initial=0), output_type="ndarray").T
     distance = np.sqrt(sum((along[j] - along[i]) ** 2 for along in positions.T.copy()))

@@ -74,7 +74,7 @@ def fluorescence(canvas: Canvas, image: np.ndarray, is_empty: bool) -> np.ndarra
         counts = counts + hot * canvas.log_between(0.5, 100) * max(photons, 20)
     if canvas.chance(0.15):
         counts = np.minimum(counts, np.median(counts) + canvas.log_between(0.7, 5) * photons + 5)
-    offset = rng.choice([0, 100, canvas.between(0, 0.5) * photons], p=[0.5, 0.4, 0.1])
+    offset = float(rng.choice([0, 100, canvas.between(0, 0.5) * photons], p=[0.5, 0.4, 0.1]))
     if canvas.chance(0.1):  # the background was subtracted
         offset, counts = 0, counts - np.quantile(counts, canvas.between(0.05, 0.5))
     stored = offset + canvas.log_between(0.9, 2.2) * counts

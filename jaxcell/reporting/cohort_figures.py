@@ -79,7 +79,7 @@ def comparisons_picture(
         bars.append(axes.bar(places, mean, width, yerr=sd / np.sqrt(n.clip(1)), **style))  # type: ignore[arg-type]
         spread = places + np.linspace(-0.25, 0.25, len(values))[:, None] * width
         axes.plot(spread.ravel(), values[:, shown].ravel(), ".", color=colour, markersize=2)
-    for place in np.flatnonzero(q[shown] < SIGNIFICANT):
+    for place in np.flatnonzero(q[shown] < SIGNIFICANT).tolist():
         axes.text(place, 0.96, "*", transform=axes.get_xaxis_transform(), ha="center", size=11)
     _regions_along(axes, regions[shown])
     axes.set_ymargin(0.1)

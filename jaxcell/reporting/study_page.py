@@ -50,7 +50,7 @@ def study_page(
     top = max(own["scores"].max(initial=1e-9) for own in each)
     for own in each:
         heights = np.histogram(own.pop("scores"), BARS, (0, top))[0]
-        own["heights"] = (heights / max(heights.max(), 1)).tolist()
+        own["heights"] = (heights / heights.max(initial=1)).tolist()
     patterns = [name for name in FIGURES if has_maps or not name.startswith("maps")]
     tables = {"Regions that differ, at q < 0.05": _rows(folder / "statistics/comparisons.csv", "q")}
     if has_maps:

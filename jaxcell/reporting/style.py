@@ -29,7 +29,7 @@ PAPER = TEXT | {
 }
 
 
-def for_paper(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+def for_paper[**Arguments](draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
     @wraps(draw)
     def styled(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Figure:
         with matplotlib.rc_context(PAPER):

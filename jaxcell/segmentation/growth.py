@@ -75,7 +75,7 @@ def local_contrast(image: Array, extent: Extent, grid: Grid, dark: bool = False)
         flat = smooth + highest(-smooth, far)
     else:
         lines = np.diag(_window(LINE_WINDOW, grid))[-2:].tolist()
-        flat = smooth + jnp.minimum(*(highest(-smooth, line) for line in lines))
+        flat = smooth + jnp.minimum(*(highest(-smooth, tuple(line)) for line in lines))
     top = jnp.maximum(highest(flat, near), LEAST_TOP * highest(flat, far))
     return jnp.where(inside, flat / jnp.maximum(top, 1e-30) + 0.5 - EDGE, 0)
 

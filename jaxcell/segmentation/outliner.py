@@ -85,7 +85,7 @@ class BlockOutliner:
         labels, own = numbers[self._grown(block, pixels)], seeds.select(is_own)
         spans = zip(frame.order, frame.voxels_per_bin, block.read.start, strict=True)
         places = [(np.r_[box.slices[axis]] + 0.5) / n - 0.5 - first for axis, n, first in spans]
-        labels = np.ascontiguousarray(enlarged(labels, places).transpose(np.argsort(frame.order)))
+        labels = np.ascontiguousarray(enlarged(labels, places).transpose(*np.argsort(frame.order)))
         near = box.contains(seeds.voxels)
         labels = in_one_piece(labels, seeds.voxels[near] - box.start, numbers[1:][near])
 
@@ -119,7 +119,7 @@ class BlockOutliner:
         config = detector.map_config(block.read.shape, model.card.mask if model else None)
         phase, scaling = Pooling.of(detector.grid).phase(block.read), detector.scaling(self.levels)
         variables = model.mask_variables if model else None
-        maps = compiled_maps(voxels, phase, extent, scaling, variables, config=config)
+        maps = compiled_maps()(voxels, phase, extent, scaling, variables, config=config)
         if config.network:
             return maps.centres
         return local_contrast(maps.image, extent, detector.grid, detector.dark)

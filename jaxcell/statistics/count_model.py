@@ -94,7 +94,7 @@ def of_all(groups: Sequence[Group]) -> dict[str, np.ndarray]:
 def _moments(groups: Sequence[Group]) -> tuple[np.ndarray, ...]:
     """Each group's number, mean and variance, and the pooled variance."""
     values, sizes = (np.concatenate([group[i] for group in groups]) for i in (0, 1))
-    is_signed = (values < 0).any()
+    is_signed = bool((values < 0).any())
     scaled = [group.scaled(is_signed) for group in groups]
     n, mean, sd = map(np.array, zip(*map(summarise, scaled), strict=True))
     squares = np.nansum((n - 1) * sd**2, axis=0)

@@ -107,7 +107,7 @@ def labelled_parts(
     whole: LabelledImage, frame: Frame, regions: Regions, multiple: Shape
 ) -> Iterator[LabelledImage]:
     """Each group of regions as a small image of its own, so that the rest is never read."""
-    factors, back = frame.factors, np.argsort(frame.order)
+    factors, back = frame.factors, np.argsort(frame.order).tolist()
 
     def known(hull: Box, near: Regions, voxels: Voxels) -> np.ndarray:
         stored = [np.floor((voxels[axis] + 0.5) * factors[axis]).astype(int) for axis in back]

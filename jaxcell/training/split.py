@@ -22,7 +22,7 @@ def hold_out(images: Sequence[LabelledImage], share: float, seed: int) -> dict[s
     Whole images show how a model does on another animal, which a part of a training image cannot.
     """
     rng = np.random.default_rng(seed)
-    images = [images[i] for i in rng.permutation(len(images))]
+    images = [images[i] for i in rng.permutation(len(images)).tolist()]
     counts = np.array([len(image.points) for image in images])
     bins = np.array([math.prod(image.grid.covering(image.volume.shape)) for image in images])
     share = min(share, MAX_VALIDATION_POINTS / counts.sum(), MAX_VALIDATION_BINS / bins.sum())

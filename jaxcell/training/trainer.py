@@ -10,7 +10,7 @@ import optax
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxcell._core.compiling import on_cpu
+from jaxcell._core.compiling import on_cpu, with_less_effort
 from jaxcell.nets import Network, Variables, init_variables
 from jaxcell.nets.catalogue import module_of
 from jaxcell.nets.mixture import BALANCE_LOSSES, mixture_loss
@@ -20,7 +20,6 @@ from jaxcell.training.patches import Batch
 
 # A network's variables, and the optimiser's state.
 State = tuple[Any, Any]
-RUN_ONCE = {"xla_backend_optimization_level": 0}
 # Nothing else in a recipe changes what is compiled.
 COMPILED_KEYS = (
     *("optimiser", "weight_decay", "precision", "batch_size"),
@@ -53,7 +52,7 @@ class Trainer:
         mesh = Mesh(np.array(devices[: self.devices]), "batch")
         whole, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([], ["batch"]))
         self.first_state = jax.jit(
-            self._first_state, out_shardings=whole, compiler_options=RUN_ONCE
+            self._first_state, out_shardings=whole, compiler_options=with_less_effort(0)
         )
         self.take_step = jax.jit(
             self._take_step,

@@ -12,15 +12,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from threading import Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from jaxcell._core.compiling import on_cpu
 from jaxcell.blockwise import Budget
 from jaxcell.training.patches import Batch, PatchSampler
-
-Made = TypeVar("Made")
 
 MAX_WORKERS, TASKS_PER_WORKER = 15, 2
 # Handing a task over takes as long as making a patch.
@@ -35,9 +33,9 @@ def worker_count() -> int:
     return min(Budget.of().cores - 1, MAX_WORKERS) if can_fork and not on_cpu() else 0
 
 
-def made_ahead(
+def made_ahead[Made](
     work: Callable[[int], Made], numbers: Iterable[int], workers: int
-) -> Generator[Made, None, None]:
+) -> Generator[Made]:
     """`map(work, numbers)`, for work that does not use JAX.
 
     The workers are forked, so they share the images, and a script needs no guard against being
@@ -80,7 +78,7 @@ def _do(number: int) -> Any:
     return _work(number)
 
 
-def batches_from(sampler: PatchSampler, first: int, workers: int) -> Generator[Batch, None, None]:
+def batches_from(sampler: PatchSampler, first: int, workers: int) -> Generator[Batch]:
     """Those of step `first` and all later ones. They come through shared memory."""
     if not workers:
         yield from map(sampler.batch, itertools.count(first))

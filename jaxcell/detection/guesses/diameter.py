@@ -52,7 +52,7 @@ def guess_diameter(volumes: Sequence[Volume], model: Model, dark: bool | None) -
     places = [_busiest_part(volume, len(a_few(volumes))) for volume in a_few(volumes)]
     finest = min(volumes[0].known_voxel_size)
     widest = min(np.sort(np.multiply(v.shape, v.known_voxel_size))[-2] for v, _ in places) / 2
-    sizes = [size for size in finest * WIDTHS[volumes[0].ndim] if size <= widest]
+    sizes = [size for size in (finest * WIDTHS[volumes[0].ndim]).tolist() if size <= widest]
     sides = [False, True] if dark is None else [dark]
     trials = {side: [_try(places, model, size, side) for size in sizes] for side in sides}
     side = max(sides, key=lambda side: max(trials[side], default=_Trial(0, 0)))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -17,7 +17,6 @@ from jaxcell.io.views import cropped, read_mirrored, resampled
 from jaxcell.models import CellSettings, Frame, Model
 from jaxcell.models.sample import Sample
 
-Item = TypeVar("Item")
 # A volume, and the voxel around which to look.
 Place = tuple[Volume, np.ndarray]
 
@@ -26,7 +25,7 @@ WINDOW = {2: (320, 320), 3: (32, 80, 80)}
 MAX_IMAGES = 4
 
 
-def a_few(images: Sequence[Item]) -> Sequence[Item]:
+def a_few[Item](images: Sequence[Item]) -> Sequence[Item]:
     """The few that a guess for all of them is made from."""
     return images[:: math.ceil(len(images) / MAX_IMAGES)]
 
