@@ -29,6 +29,14 @@ def same_weights(a, b):
     return jax.tree.all(jax.tree.map(np.array_equal, a.variables, b.variables))
 
 
+def test_padding_leaves_no_island_that_would_look_like_a_cell():
+    image = labelled_image("a", *make_phantom((60, 60), VOXEL_SIZE[2], DIAMETER, 5))
+    config, rng = jaxcell.TrainingConfig(), np.random.default_rng(0)
+    sampler = PatchSampler([Store(config).example(image)], (28, 28), config)
+    sides = [sampler._random_part(rng).shape for _ in range(300)]
+    assert np.min(sides) == 14 and np.mean(np.less(sides, 28)) > 0.5
+
+
 def labelled_image(name, image, centres):
     size = VOXEL_SIZE[image.ndim]
     frame = Frame.of(jaxcell.open_image(image, size), Grid.for_cells(size, DIAMETER))

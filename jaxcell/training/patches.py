@@ -206,6 +206,7 @@ class PatchSampler:
         ndim, shape = len(self.shape), np.array(self.shape)
         cuts = rng.integers(0, shape // 2 + 1, (2, ndim))
         cuts[rng.random((2, ndim)) >= 0.6] = 0
+        cuts[cuts.argmin(axis=0), range(ndim)] = 0  # a small island would be a cell called empty
         return Box.of(cuts[0], shape - cuts[1])
 
 
