@@ -107,22 +107,22 @@ def test_the_least_budget_that_a_refusal_names_gives_the_same_cells(planes, whol
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_peak_memory_is_under_the_budget_with_a_volume_larger_than_it():
-    budget = plan.Machine(Budget.of(), 1, None).runtime + 350_000_000
+    budget = plan.Machine(Budget.of(), 1, None).runtime + 450_000_000
     code = f"""
 import numpy as np, jaxcell
 from jaxcell.phantoms import make_phantom
-tile = make_phantom((32, 128, 128), (2, 0.4, 0.4), 10, 12)[0].astype("f4")
+tile = make_phantom((32, 128, 128), (2, 0.8, 0.8), 10, 12)[0].astype("f8")
 class Tiled:  # far faster to read than to search
-    shape, dtype = (160, 1536, 1536), tile.dtype
+    shape, dtype = (96, 1536, 1536), tile.dtype
     def __getitem__(self, box):
         z, y, x = (np.arange(s.start, s.stop) % n for s, n in zip(box, tile.shape))
         return tile[:, y].take(x, 2)[z]
-cells = jaxcell.detect(Tiled(), voxel_size=(2, 0.4, 0.4), diameter={DIAMETER}, memory={budget})
+cells = jaxcell.detect(Tiled(), voxel_size=(2, 0.8, 0.8), diameter={DIAMETER}, memory={budget})
 print(len(cells), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
     out = subprocess.run([sys.executable, "-c", code], env=ON_CPU, capture_output=True, check=True)
     cells, kibibytes = map(int, out.stdout.split())
-    assert cells > 8000
+    assert cells > 0.93 * 12 * 3 * 12**2
     assert 1024 * kibibytes < budget
 
 

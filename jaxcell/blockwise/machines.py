@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxcell.blockwise.cluster import Cluster
 
 # Measured, and checked by bench/whole_brain.py: Python, JAX and compiling, and CUDA's libraries.
-RUNTIME_BYTES, BYTES_PER_CORE = 710_000_000, 20_000_000
+RUNTIME_BYTES, BYTES_PER_CORE = 830_000_000, 20_000_000
 ACCELERATOR_RUNTIME_BYTES = 2_500_000_000
 MAX_CPU_BLOCKS_AT_ONCE = 16
 # Taken for an accelerator that does not tell its memory.

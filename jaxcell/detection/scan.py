@@ -134,7 +134,8 @@ class Scan:
 
     def compile(self) -> None:
         """Ahead of the first block, and both parts side by side."""
-        block, device = self.layout[0], jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+        block = self.layout[0]
+        device = jax.sharding.make_single_device_sharding(jax.local_devices()[0])
 
         def like(array: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=device)

@@ -36,8 +36,8 @@ def detection_workload(detector: Detector) -> Workload:
     elif card and card.components:
         networks += [card.mask_network or card.network]
         reach += components_reach(grid, card.on(grid).active_detector.min_radius)
-    else:
-        working = 0
+    else:  # with no network, the scores and their noise are maps too
+        working = 0 if card else DETECTOR_BYTES
     # One bin for the maximum filter, and one for the margin that `Scan.peaks` adds.
     reach += np.add(gaussian_reach(gaussian_sigmas(detector.config.radii, grid.spacing)), 2)
     work = map_workload(detector.frame, networks, reach, working)

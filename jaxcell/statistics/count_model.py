@@ -100,7 +100,7 @@ def _moments(groups: Sequence[Group]) -> tuple[np.ndarray, ...]:
     squares = np.nansum((n - 1) * sd**2, axis=0)
     pooled = ratio(squares, (n - 1).clip(0).sum(axis=0))
     level = summarise(mean)[1] ** 2
-    is_uncounted = np.isnan(sizes).all(axis=0) & (pooled > 0) & ~is_signed
+    is_uncounted = np.isnan(sizes).all(axis=0) & (pooled > 0) & (not is_signed)
     if is_uncounted.sum() >= MIN_REGIONS:
         usual = np.median(pooled[is_uncounted] / level[is_uncounted])
         pooled = np.maximum(pooled, np.isnan(sizes).all(axis=0) * LEAST_VARIANCE * usual * level)

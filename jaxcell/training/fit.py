@@ -115,7 +115,7 @@ class _Run:
         self.validation, self.options = validation, options
         self.at, self.last_loss = Position(steps=steps), math.nan
         self.awaited: jax.Array | None = None
-        self.state = trainer.first_state(np.uint32(config.seed), start)
+        self.state = trainer.first_state(config.seed, start)
         self.best = jax.device_get(self.state[0]) if self.config.keep == "best" else None
         if options.checkpoints and (saved := options.checkpoints.restore((self.state, self.best))):
             self.at, (state, self.best) = saved

@@ -1,6 +1,6 @@
 """The compiled steps of training, spread over the local devices."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -42,7 +42,6 @@ class Trainer:
     """Each device takes a share of the batch. Statistics and losses are those of the whole."""
 
     def __init__(self, network: Network, config: TrainingConfig, inputs: int = 1) -> None:
-        self.inputs = inputs
         self.network, self.module, self.config = network, module_of(network), config
         self.optimiser = optimiser_for(config)
         on_accelerator = config.precision == "auto" and not on_cpu()
@@ -51,8 +50,8 @@ class Trainer:
         self.devices = max(n for n in range(1, len(devices) + 1) if config.batch_size % n == 0)
         mesh = Mesh(np.array(devices[: self.devices]), "batch")
         whole, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([], ["batch"]))
-        self.first_state = jax.jit(
-            self._first_state, out_shardings=whole, compiler_options=with_less_effort(0)
+        self._random_variables = jax.jit(
+            partial(init_variables, network, inputs=inputs), compiler_options=with_less_effort(0)
         )
         self.take_step = jax.jit(
             self._take_step,
@@ -63,9 +62,11 @@ class Trainer:
         self.validation_loss = jax.jit(self._validation_loss, in_shardings=(whole, split))
         self.everywhere = whole
 
-    def _first_state(self, seed: Array, given: Variables | None) -> State:
-        variables = given or init_variables(self.network, seed, self.inputs)
-        return variables, self.optimiser.init(variables["params"])
+    def first_state(self, seed: int, given: Variables | None) -> State:
+        variables = given or self._random_variables(np.uint32(seed))
+        state = variables, self.optimiser.init(variables["params"])
+        # Copies, because a step overwrites its state.
+        return jax.device_put(jax.tree.map(np.array, state), self.everywhere)
 
     def _take_step(
         self, state: State, batch: Batch, when: Array, rate: float
