@@ -1,10 +1,13 @@
+import gc
 import os
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
 import jax
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from scenes import DIAMETER, VOXEL_SIZE, write_labelled
 
@@ -12,15 +15,27 @@ import jaxcell
 from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
 
-# The tests spend most of their time compiling.
+# The tests spend most of their time compiling, and their workers already fill the cores.
+QUICK_COMPILING = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
 if not find_spec("jax_plugins"):
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+    os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share a GPU
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
 QUICK_TUNING = jaxcell.TrainingConfig(tuning_steps=10)
+
+
+def pytest_configure(config):
+    """Workers and commands share what they compile, through a folder that lasts for one run."""
+    gc.set_threshold(100_000)
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 
 def pytest_runtest_setup(item):
@@ -41,17 +56,15 @@ def labelled(tmp_path_factory):
 @pytest.fixture(scope="session")
 def models(labelled, tmp_path_factory):
     """By rank, a saved model trained on `labelled`."""
-    return {
-        ndim: jaxcell.train(
-            folder,
-            tmp_path_factory.mktemp("models") / "model",
-            voxel_size=VOXEL_SIZE[ndim],
-            diameter=DIAMETER,
-            steps=300,
-            config=QUICK_TUNING,
-        )
-        for ndim, folder in labelled.items()
-    }
+    base = tmp_path_factory.getbasetemp()
+    shared, models = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base, {}
+    for ndim, folder in labelled.items():
+        with FileLock(shared / f"{ndim}d.lock"):  # one worker trains it for all
+            if not (path := shared / f"model{ndim}d").exists():
+                options = {"voxel_size": VOXEL_SIZE[ndim], "diameter": DIAMETER}
+                jaxcell.train(folder, path, steps=300, config=QUICK_TUNING, **options)
+        models[ndim] = jaxcell.load_model(path)
+    return models
 
 
 @pytest.fixture(params=[2, 3], ids=["2d", "3d"])

@@ -110,7 +110,8 @@ def test_pls_agrees_with_scikit_learn_and_a_plain_bootstrap():
 
 
 @pytest.mark.parametrize("groups", [2, 4])
-def test_pls_on_shuffled_groups_is_significant_one_time_in_twenty(groups):
+def test_pls_on_shuffled_groups_is_significant_one_time_in_twenty(groups, monkeypatch):
+    monkeypatch.setattr("jaxcell.statistics.pls.CALIBRATIONS", 4)  # they scale only the ratios
     rng, index = np.random.default_rng(0), np.arange(24) % groups
     runs = [partial_least_squares(VALUES, rng.permutation(index), 99, rng) for _ in range(1000)]
     assert 0.03 < np.mean([run.p[0] <= 0.05 for run in runs]) < 0.07

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import make_reference
@@ -11,6 +12,7 @@ import tifffile
 from manual import ROOT, examples, run_page
 
 import jaxcell
+from jaxcell._core.settings import read_config
 from jaxcell.atlas.simulated_study import ATLAS_SHAPE, write_atlas
 from jaxcell.phantoms import make_phantom
 from jaxcell.phantoms.brains import simulated_atlas
@@ -109,7 +111,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
         def briefly(*arguments, function=getattr(jaxcell, name), **options):  # noqa: B008
             brief = {"minutes": None, "steps": 2, "checked": True}  # nobody corrects them here
-            config = options.get("config") or jaxcell.TrainingConfig(tuning_steps=2)
+            config = jaxcell.TrainingConfig()
+            if options.get("config"):
+                config = read_config(jaxcell.TrainingConfig, Path(options["config"]))
+            if options.get("config") or options.get("arch"):
+                config = replace(config, width=2, patch=(8, 16, 16))
+            config = replace(config, tuning_steps=2)
             return function(*arguments, **options | brief | {"config": config})
 
         monkeypatch.setattr(jaxcell, name, briefly)
