@@ -2,8 +2,10 @@ import gc
 import os
 import sys
 import tempfile
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import jax
 import pytest
@@ -12,11 +14,12 @@ from hypothesis import settings
 from scenes import DIAMETER, VOXEL_SIZE, write_labelled
 
 import jaxcell
+from jaxcell._core.compiling import with_less_effort
 from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
 
 # The tests spend most of their time compiling, and their workers already fill the cores.
-QUICK_COMPILING = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if not find_spec("jax_plugins"):
     os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -36,6 +39,13 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def searches_compile_sooner():
+    """Hundreds of small searches each compile once. Commands that are started keep the default."""
+    with patch("jaxcell.detection.scan.with_less_effort", partial(with_less_effort, 0)):
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -21,12 +21,5 @@ def with_less_effort(level: int = 1) -> dict[str, int]:
 
 
 def computed_once[Values: Numeric](values: Values) -> Values:
-    """The values, kept in memory, where XLA would compute them anew within each of their uses.
-
-    On a CPU it fuses across an optimisation barrier, but not across a branch that is always taken.
-    """
-    if not isinstance(values, jax.Array):
-        return values
-    if not on_cpu():
-        return lax.optimization_barrier(values)
-    return lax.cond(lax.optimization_barrier(np.True_), lambda x: x, jax.numpy.zeros_like, values)
+    """The values, kept in memory, where XLA would compute them anew within each of their uses."""
+    return lax.optimization_barrier(values) if isinstance(values, jax.Array) else values

@@ -58,6 +58,7 @@ class Trainer:
             in_shardings=(whole, split, whole, whole),
             out_shardings=whole,
             donate_argnums=0,
+            compiler_options=with_less_effort(),
         )
         self.validation_loss = jax.jit(self._validation_loss, in_shardings=(whole, split))
         self.everywhere = whole
