@@ -15,6 +15,7 @@ from scenes import DIAMETER, VOXEL_SIZE, write_labelled
 
 import jaxcell
 from jaxcell._core.compiling import with_less_effort
+from jaxcell.detection import scan
 from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
 
@@ -41,10 +42,13 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 
-@pytest.fixture(autouse=True, scope="session")
-def searches_compile_sooner():
-    """Hundreds of small searches each compile once. Commands that are started keep the default."""
-    with patch("jaxcell.detection.scan.with_less_effort", partial(with_less_effort, 0)):
+@pytest.fixture(autouse=True, scope="module")
+def searches_compile_sooner(request):
+    """Most searches here are small, and each compiles once. Started commands keep the default."""
+    level = 1 if request.node.get_closest_marker("many_blocks") else 0
+    scan.compiled_maps.cache_clear()
+    scan.compiled_peaks.cache_clear()
+    with patch.object(scan, "with_less_effort", partial(with_less_effort, level)):
         yield
 
 

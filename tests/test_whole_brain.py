@@ -29,6 +29,8 @@ from jaxcell.detection.scan import Scan
 from jaxcell.io import images
 from jaxcell.phantoms import make_phantom
 
+pytestmark = pytest.mark.many_blocks
+
 SIZES = {"voxel_size": VOXEL_SIZE[3], "diameter": DIAMETER}
 BLOBS = SIZES | {"model": "none"}
 # The command, with blocks so small that a test's volume has many.

@@ -1,7 +1,7 @@
 """How weights follow their gradients, and how the rate changes over a run."""
 
 import itertools
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -17,7 +17,6 @@ MOMENTUM = 0.9
 SCHEDULED_AT_ONCE = 1024
 
 
-@cache
 def schedule_for(steps: int | None, restart_steps: int | None = None) -> optax.Schedule:
     """Warm up, hold for the first half and fall to zero; or else cosines that double in length.
 
@@ -32,10 +31,11 @@ def schedule_for(steps: int | None, restart_steps: int | None = None) -> optax.S
             restart_steps
         ]
         cosines = [optax.cosine_decay_schedule(1, period) for period in periods]
-        return jax.jit(optax.join_schedules(cosines, list(itertools.accumulate(periods))))
+        return optax.join_schedules(cosines, list(itertools.accumulate(periods)))
     rising = optax.linear_schedule(1 / WARM_UP_STEPS, 1, WARM_UP_STEPS - 1)
     falling = optax.linear_schedule(2, 0, steps or 0)
-    return jax.jit(lambda step: jnp.minimum(rising(step), falling(step)))
+    # Not compiled as one, or the rounding of the first half would depend on the length.
+    return lambda step: jnp.minimum(rising(step), falling(step))
 
 
 def scheduled(step: int, steps: int | None, restart_steps: int | None = None) -> float:
