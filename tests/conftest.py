@@ -47,7 +47,7 @@ def searches_compile_sooner(request):
     """Most searches here are small, and each compiles once. Started commands keep the default."""
     level = 1 if request.node.get_closest_marker("many_blocks") else 0
     scan.compiled_maps.cache_clear()
-    scan.compiled_peaks.cache_clear()
+    scan.compiled_marks.cache_clear()
     with patch.object(scan, "with_less_effort", partial(with_less_effort, level)):
         yield
 

@@ -54,9 +54,8 @@ def test_anything_passes_that_stands_out_in_any_channel(height):
         box, scaling = Box.whole(volume.shape), detector.scaling(detector.levels())
         given = read_around(volume, detector.grid, box), np.zeros(2, int), np.array(box.shape)
         config = detector.centres_config(box.shape)
-        return bool(
-            compiled_maps()(*given, scaling, detector.model.variables, config=config).is_busy
-        )
+        variables, wanted = detector.model.variables, np.array([box.start, box.stop])
+        return bool(compiled_maps()(*given, scaling, variables, wanted, config=config).is_busy)
 
     light = np.full((160, 160, 2), 50.0)
     assert not is_busy(camera(light))

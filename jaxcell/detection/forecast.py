@@ -70,7 +70,8 @@ def _computing_seconds(search: Search) -> tuple[float, float]:
     plan = search.plan
     block, view, grid = plan.layout[0], search.frame.view, search.frame.grid
     voxels = np.zeros(Pooling.of(grid).around(block.read).scaled(grid.binning).shape, view.dtype)
-    voxels[tuple(n // 2 for n in voxels.shape)] = 1  # an empty block would be skipped
+    *planes, y, x = (n // 2 for n in voxels.shape[: grid.ndim])
+    voxels[(*[slice(None)] * len(planes), y, x)] = 1  # empty planes would be skipped
     watch = Stopwatch()
     for _ in range(search.machine.devices):
         scan.compute(block, voxels)

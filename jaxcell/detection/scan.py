@@ -22,12 +22,13 @@ from jaxcell.models import Detector, DetectorConfig, Levels
 from jaxcell.models.contrast import Pooling
 from jaxcell.models.detector import Candidates
 from jaxcell.models.inputs import Scaling, read_around
-from jaxcell.models.maps import Maps, Measures, draw_maps, list_peaks, measures_at
+from jaxcell.models.maps import Maps, Measures, draw_maps, list_peaks, mark_peaks, measures_at
 from jaxcell.models.sample import is_constant
-from jaxcell.peaks import gaussian_sigmas, gaussian_taps
+from jaxcell.peaks import gaussian_sigmas
 from jaxcell.peaks.components import component_centres
-from jaxcell.peaks.scale_space import gaussian_reach
+from jaxcell.peaks.scale_space import Taps, each_gaussian, gaussian_reach
 
+compiled_list = jax.jit(list_peaks, static_argnames=("grid", "capacity"))
 compiled_measures = jax.jit(measures_at, static_argnames="grid")
 
 
@@ -38,9 +39,9 @@ def compiled_maps() -> Any:
 
 
 @cache
-def compiled_peaks() -> Any:
-    static = "grid", "capacity", "centres"
-    return jax.jit(list_peaks, static_argnames=static, compiler_options=with_less_effort())
+def compiled_marks() -> Any:
+    static = "grid", "centres"
+    return jax.jit(mark_peaks, static_argnames=static, compiler_options=with_less_effort())
 
 
 @jax.jit
@@ -124,34 +125,52 @@ class Scan:
     def _surroundings(self, block: Block) -> tuple[np.ndarray, np.ndarray, Scaling]:
         return Pooling.of(self.grid).phase(block.read), self._extent(block), self.scaling
 
+    def _wanted(self, block: Block) -> np.ndarray:
+        """Where the map counts: the rest of the halo is the network's own."""
+        reach = self.configs[0].network.reach if self.configs[0].network else 0
+        box = block.write.grown(np.subtract(self.layout.halo, reach)) & block.read
+        box = box.within(block.read)
+        return np.array([box.start, box.stop], np.int32)
+
     def draw(self, block: Block, voxels: np.ndarray, device: object = None) -> Maps:
         if device not in self.placed:
             self.placed[device] = jax.device_put(self.variables, device)
         run = partial(compiled_maps(), jax.device_put(voxels, device), *self._surroundings(block))
-        networks = zip(self.placed[device], self.configs, strict=True)
-        maps, *masks = (run(variables, config=config) for variables, config in networks)
+        networks, wanted = zip(self.placed[device], self.configs, strict=True), self._wanted(block)
+        maps, *masks = (run(variables, wanted, config=config) for variables, config in networks)
         return maps._replace(mask=masks[0].centres) if masks else maps
 
     def compile(self) -> None:
-        """Ahead of the first block, and both parts side by side."""
+        """Ahead of the first block, and all parts side by side."""
         block = self.layout[0]
         device = jax.sharding.make_single_device_sharding(jax.local_devices()[0])
 
-        def like(array: Any) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=device)
+        def like(tree: Any) -> Any:
+            return jax.tree.map(
+                lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=device), tree
+            )
 
         shape = Pooling.of(self.grid).around(block.read).scaled(self.grid.binning).shape
-        voxels = like(np.empty(shape, self.detector.frame.view.dtype))
-        variables, config = jax.tree.map(like, self.variables[0]), self.configs[0]
-        drawing = compiled_maps().lower(
-            voxels, *self._surroundings(block), variables, config=config
+        voxels, variables = like(
+            (np.empty(shape, self.detector.frame.view.dtype), self.variables[0])
         )
-        with ThreadPoolExecutor(1) as other:
-            other.submit(drawing.compile)
-            if self.detector.centres != "components":
-                maps = jax.tree.map(like, drawing.out_info)
-                listing = self._listing(compiled_peaks().lower, maps, block, self.detector.config)
-                listing.compile()
+        drawing = compiled_maps().lower(
+            voxels,
+            *self._surroundings(block),
+            variables,
+            self._wanted(block),
+            config=self.configs[0],
+        )
+        with ThreadPoolExecutor(2) as others:
+            others.submit(drawing.compile)
+            if self.detector.centres == "components":
+                return
+            maps, extent = like(drawing.out_info), self._extent(block)
+            marking = self._marks(compiled_marks().lower, maps, block, self.detector.config)
+            others.submit(marking.compile)
+            if not on_cpu():
+                marks = like(marking.out_info)
+                compiled_list.lower(maps, marks, extent, self.grid, self.capacity).compile()
 
     def _box(self, block: Block) -> Box:
         """Peaks one bin beyond the write box are listed too.
@@ -171,24 +190,29 @@ class Scan:
         )
         return found.select(np.flatnonzero(kept)), top
 
-    def _listing(self, function: Callable, maps: Maps, block: Block, config: DetectorConfig) -> Any:
-        """The taps have the shape of the detector's, so that all configs share a compilation."""
-        widest, spacing, box = self.detector.config, self.grid.spacing, self._box(block)
+    def _gaussians(self, config: DetectorConfig) -> list[Taps]:
+        """Those of other configs have the shape of the widest, and so share a compilation."""
+        widest, spacing = self.detector.config, self.grid.spacing
+        reach = None if config is widest else gaussian_reach(gaussian_sigmas(widest.radii, spacing))
         radii = np.pad(config.radii, (0, widest.scales - config.scales), "edge")
-        reach = gaussian_reach(gaussian_sigmas(widest.radii, spacing))
+        return each_gaussian(gaussian_sigmas(radii, spacing), reach)
+
+    def _marks(self, function: Callable, maps: Maps, block: Block, config: DetectorConfig) -> Any:
+        box, least = self._box(block), float(config.threshold * self.detector.gain(config))
         return function(
             *(maps, self._extent(block), np.array([box.start, box.stop], np.int32)),
-            gaussian_taps(gaussian_sigmas(radii, spacing), reach),
-            config.scales,
-            float(config.threshold * self.detector.gain(config)),
+            *(self._gaussians(config), config.scales, least),
             grid=self.grid,
-            capacity=self.capacity,
             centres=self.detector.centres,
         )
 
     def _maxima(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
+        marks, extent = self._marks(compiled_marks(), maps, block, config), self._extent(block)
+        listing = compiled_list
+        if on_cpu():  # NumPy shares its memory, and has nothing to compile
+            (maps, marks), listing = jax.tree.map(np.asarray, (maps, marks)), list_peaks
         while True:
-            maxima, measures, top = self._listing(compiled_peaks(), maps, block, config)
+            maxima, measures = listing(maps, marks, extent, self.grid, self.capacity)
             if (found := int(maxima.found)) <= len(maxima.values):
                 break
             self.capacity = max(self.capacity, _room_for(1.5 * found))
@@ -197,7 +221,7 @@ class Scan:
             columns = _first_rows(columns, _room_for(max(found, len(maxima.values) // 32)))
         voxels, offsets, values, measures = jax.device_get(columns)
         positions, gain = voxels[:found].astype(float) + offsets[:found], self.detector.gain(config)
-        return positions, values[:found] / gain, measures, float(top) / gain
+        return positions, values[:found] / gain, measures, float(marks.top) / gain
 
     def _components(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         extent, box = self._extent(block), self._box(block)

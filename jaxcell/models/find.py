@@ -19,10 +19,11 @@ from jaxcell.models.contrast import Pooling
 from jaxcell.models.detector import CellSettings, Detector
 from jaxcell.models.inputs import Scaling, read_around
 from jaxcell.models.levels import Levels
-from jaxcell.models.maps import draw_maps, list_peaks
+from jaxcell.models.maps import draw_maps, list_peaks, mark_peaks
 from jaxcell.models.model import Model
 from jaxcell.models.sample import Sample
-from jaxcell.peaks import gaussian_sigmas, gaussian_taps, prune_overlaps
+from jaxcell.peaks import gaussian_sigmas, prune_overlaps
+from jaxcell.peaks.scale_space import each_gaussian
 
 
 @jax.tree_util.register_dataclass
@@ -111,13 +112,13 @@ def _find(
     )
     # Room for a peak in every half cell, whatever the capacity, so that the count is true.
     room = math.ceil(math.prod(np.ceil(frame.bins / np.maximum(np.divide(grid.cell, 2), 2))))
-    taps, gain = gaussian_taps(gaussian_sigmas(config.radii, grid.spacing)), detector.gain(config)
-    maxima, measures, _ = list_peaks(
-        *(maps, extent, np.array([0 * extent, extent]), taps, None, config.threshold * gain),
-        grid=grid,
-        capacity=max(room, capacity),
-        centres=detector.centres,
+    gaussians = each_gaussian(gaussian_sigmas(config.radii, grid.spacing))
+    gain, box = detector.gain(config), np.array([0 * extent, extent])
+    least = config.threshold * gain
+    marks = mark_peaks(
+        maps, extent, box, gaussians, None, least, grid=grid, centres=detector.centres
     )
+    maxima, measures = list_peaks(maps, marks, extent, grid, max(room, capacity))
     bins, score = maxima.voxels + maxima.offsets, maxima.values / gain
     found, may_be_cell = detector.candidates(bins, score, measures, scaling)
     radii = jnp.where(may_be_cell & (jnp.arange(len(score)) < maxima.found), found.radius, 0)

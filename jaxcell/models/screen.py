@@ -14,8 +14,9 @@ from jax import Array
 from jaxcell._core import Grid, Shape
 from jaxcell._core.compiling import Numeric, computed_once
 from jaxcell.models.contrast import Pooling, Tissue
-from jaxcell.peaks import gaussian_taps, window_maximum
-from jaxcell.peaks.arrays import inside_of
+from jaxcell.peaks import gaussian_taps
+from jaxcell.peaks.arrays import in_box, inside_of
+from jaxcell.peaks.maxima import maximum_within
 
 # By rank, in deviations of the noise, over a place the size of a cell. It is about the highest
 # that the noise of one block reaches, so no detector could trust a cell that is fainter.
@@ -50,13 +51,22 @@ def busy_pools(squares: Array, phase: Numeric, extent: Numeric, grid: Grid) -> A
         squares = jnp.where(jnp.arange(planes)[:, None, None, None] < extent[0], squares, 0)
         wide = computed_once(jnp.pad(squares, [(len(weights) // 2,) * 2, *[(0, 0)] * 3]))
         squares = reduce(jnp.add, (w * wide[i : i + planes] for i, w in enumerate(weights)))
-    passes = computed_once((jnp.abs(squares) > LEAST_DEVIATIONS[grid.ndim]).any(axis=-3))
-    rows = passes[..., 1:, :] | passes[..., :-1, :]
-    pools = rows[..., 1:] | rows[..., :-1]
-    ends = -((-extent[-2:] - phase) // np.array(Pooling.of(grid).size))
-    pools &= inside_of(pools.shape, jnp.concatenate([extent[:-2], ends]))
-    beside = (_planes_beside(grid), POOLS_BESIDE, POOLS_BESIDE)[-grid.ndim :]
-    return window_maximum(pools.astype(jnp.float32), beside) > 0
+    # A square's place is that of the last of its four pools.
+    ends = -((-extent[-2:] - phase) // np.array(Pooling.of(grid).size)) + 1
+    highest = reduce(jnp.maximum, jnp.unstack(jnp.abs(squares), axis=-3))
+    highest = jnp.where(inside_of(highest.shape, jnp.concatenate([extent[:-2], ends])), highest, 0)
+    reach = [(_planes_beside(grid),) * 2, *[(POOLS_BESIDE, POOLS_BESIDE + 1)] * 2][-grid.ndim :]
+    return maximum_within(highest, reach)[..., :-1, :-1] > LEAST_DEVIATIONS[grid.ndim]
+
+
+def busy_planes(busy: Array, phase: Numeric, box: Numeric, grid: Grid) -> tuple[Array, Array]:
+    """The first plane with a busy pool in a `box` of bins, and the one after the last."""
+    size = np.array((1, *Pooling.of(grid).size)[-grid.ndim :])
+    start, stop = box + jnp.pad(phase, (grid.ndim - 2, 0))
+    own = busy & in_box(busy.shape, start // size, -(-stop // size))
+    is_busy = own.reshape(-1, math.prod(busy.shape[-2:])).any(axis=1)
+    z = jnp.arange(len(is_busy))
+    return jnp.where(is_busy, z, len(z)).min(), jnp.where(is_busy, z + 1, 0).max()
 
 
 def _plane_weights(grid: Grid) -> np.ndarray:

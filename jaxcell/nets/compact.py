@@ -1,7 +1,7 @@
 """The default network: a small residual U-Net that works at about four bins to a cell."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from flax import linen as nn
 from jax import Array
 
 from jaxcell._core import Shape
-from jaxcell._core.compiling import on_cpu
+from jaxcell._core.compiling import Numeric, on_cpu
 from jaxcell.nets import streaming
 from jaxcell.nets.convolution import (
     START_LOGIT,
@@ -76,6 +76,12 @@ class CompactUNet(nn.Module):
         is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[1] > 0
         return on_cpu() and is_usual and (self._first_kernel[0] // 2 + self.blocks[0]) % 2 == 0
 
+    def streams_through(self, shape: Shape) -> bool:
+        """Whether one image of this shape does."""
+        size = np.floor_divide(shape, self.stride)
+        is_large = size.prod() * self.widths[0] > streaming.STREAMED_ABOVE
+        return bool(self.streams and is_large and size[0] > streaming.STREAMED_PLANES)
+
     @property
     def _first_kernel(self) -> Shape:
         return self.kernel or (3,) * len(self.stride)
@@ -100,16 +106,26 @@ class CompactUNet(nn.Module):
 
     @nn.compact
     def with_markers(
-        self, images: Images, inside: Inside | None = None, train: bool = False
+        self,
+        images: Images,
+        inside: Inside | None = None,
+        train: bool = False,
+        wanted: Sequence[Numeric] | None = None,
     ) -> tuple[Logits, Array]:
-        """And at each `stride`, along a last axis, the logits that a cell there has each marker."""
-        stride = in_3d(self.stride)
+        """And at each `stride`, along a last axis, the logits that a cell there has each marker.
+
+        With a first `wanted` plane and one to stop at, the others' values may be anything.
+        """
+        stride, (batch, *shape) = in_3d(self.stride), map_shape(images, inside)
         x, mask = masked_planes(images, inside)
         x, mask = space_to_depth(x, stride), every(mask, stride)
         layers = partial(self._layers, cache(self._weights))
-        is_large = x.shape[1] > SLAB and mask.size * self.widths[0] > streaming.STREAMED_ABOVE
-        if self.streams and is_large and len(x) == 1:
-            x = slab_by_slab(layers, x, mask)
+        if batch == 1 and self.streams_through(tuple(shape)):
+            start, stop = (0, shape[0]) if wanted is None else wanted
+            first = 0 if wanted is None else jnp.maximum(start - self.reach[0], 0)
+            lag = self._first_kernel[0] // 2 + int(np.dot(self.blocks, (1, 2, 1)))
+            planes = first // stride[0], (stop + stride[0] - 1) // stride[0]
+            x = slab_by_slab(layers, x, mask, lag, planes)
         else:
             x = layers(x, AllPlanes(mask, in_3d((2,) * len(self.stride))))
         centres, markers = jnp.split(x, [math.prod(stride)], axis=-1)
@@ -125,7 +141,7 @@ class CompactUNet(nn.Module):
     def _layers(self, weights: Weights, x: Array, planes: AllPlanes) -> Array:
         size = in_3d(self._first_kernel)
         kernel, bias = weights("stem", (*size, x.shape[-1], self.widths[0]))
-        x = planes.within(planes.around(x, size[0] // 2, 0), kernel)
+        x = planes.convolve(planes.around(x, size[0] // 2, 0), kernel, 0)
         x = self._level(weights, nn.relu(x + bias) * planes.mask(0), planes, 0)
         head, offset = weights("head", (x.shape[-1], math.prod(self.stride)), 0.01)
         centres = dense(x, head) + offset + START_LOGIT
@@ -144,7 +160,7 @@ class CompactUNet(nn.Module):
         down, down_bias = weights(f"down{level}", (folded, wider))
         up, up_bias = weights(f"up{level}", (wider, folded), 0.5)
         x, skip = planes.forked(x, 2 * self.blocks[level + 1])
-        low = nn.relu(planes.down(x, down) + down_bias)
+        low = nn.relu(dense(space_to_depth(x, planes.halving), down) + down_bias)
         low = self._level(weights, low * planes.mask(level + 1), planes, level + 1)
         x = nn.relu(depth_to_space(dense(low, up) + up_bias, planes.halving, onto=skip))
         x *= planes.mask(level)
@@ -162,7 +178,6 @@ class CompactUNet(nn.Module):
         within, within_bias = weights(f"{name}_within", (1, 3, 3, width, width), 0.25)
         reach = depth // 2
         x = planes.around(x, reach, level)
-        mask = planes.mask(level)
-        hidden = nn.relu(planes.across(x, across) + across_bias) * mask
-        centre = x[:, reach : x.shape[1] - reach]
-        return nn.relu(centre + planes.within(hidden, within) + within_bias) * mask
+        hidden = nn.relu(planes.convolve(x, across, level) + across_bias)
+        change = planes.convolve(hidden * planes.mask(level, margins=True), within, level)
+        return nn.relu(planes.middle(x, reach, level) + change + within_bias) * planes.mask(level)

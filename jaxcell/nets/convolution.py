@@ -15,7 +15,6 @@ from jaxcell._core.compiling import on_cpu
 
 # Features with more values than this are streamed plane by plane on a CPU.
 STREAMED_ABOVE = 1 << 20
-NARROW = 16
 # Centres are rare, so a map starts near zero.
 START_LOGIT = -3.0
 
@@ -46,23 +45,6 @@ def across_planes(x: Array, kernel: Array) -> Array:
     rows, names = x.reshape(*x.shape[:2], -1, x.shape[-1]), ("NHWC", "HWIO", "NHWC")
     y = lax.conv_general_dilated(rows, kernel[:, 0], (1, 1), "VALID", dimension_numbers=names)
     return y.reshape(*y.shape[:2], *x.shape[2:4], -1)
-
-
-def pair_by_pair(x: Array, kernel: Array) -> Array:
-    """`convolve` of rows of even length, two neighbours at a time. Its gradient is slow too.
-
-    XLA keeps its fastest code for kernels with over `NARROW` channels, which a pair has.
-    """
-    shifted = [jnp.pad(kernel, [(0, 0), (0, 0), (i, 1 - i), (0, 0), (0, 0)]) for i in (0, 1)]
-    y = convolve(x, jnp.concatenate(shifted, axis=-1), (1, 1, 2))
-    return y.reshape(*y.shape[:3], x.shape[3], -1)
-
-
-def strided_dense(x: Array, weights: Array) -> Array:
-    """`dense` of `space_to_depth` by 2, with no transposed copy, but a slow gradient."""
-    kernels = weights.reshape(2, 1, 2, 2, x.shape[-1], -1)
-    even, odd = (convolve(x[:, z::2], kernels[z], (1, 2, 2)) for z in (0, 1))
-    return even + odd
 
 
 def dense(x: Array, weights: Array) -> Array:

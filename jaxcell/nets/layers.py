@@ -14,21 +14,11 @@ from jax import Array, lax
 
 from jaxcell._core import Shape
 from jaxcell._core.compiling import on_cpu
+from jaxcell.nets import winograd
 from jaxcell.nets.convolution import convolve, dense, every, plane_by_plane
 
 SAME = (1, 1, 1)
-# Winograd's F(4, 3), which makes four planes from six products and not twelve.
-_PLANES_IN = [
-    [4, 0, -5, 0, 1, 0],
-    [0, -4, -4, 1, 1, 0],
-    [0, 4, -4, -1, 1, 0],
-    [0, -2, -1, 2, 1, 0],
-    [0, 2, -1, -2, 1, 0],
-    [0, 4, 0, -5, 0, 1],
-]
-_TAPS_IN = np.divide([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], 24)
-_PLANES_OUT = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-# Below these, the sums cost more than the products that they save.
+# Below these, Winograd's sums cost more than the products that they save.
 WINOGRAD_CHANNELS, WINOGRAD_PLANES = 64, 8
 
 
@@ -39,27 +29,11 @@ def convolve_padded(x: Array, kernel: Array, stride: Shape = SAME) -> Array:
             return _to_one_channel(x, kernel[..., 0])
         is_large = min(kernel.shape[-2:]) >= WINOGRAD_CHANNELS and x.shape[1] >= WINOGRAD_PLANES
         if len(kernel) == 3 and is_large and x.dtype == jnp.float32:
-            return _winograd(x, kernel)
+            return winograd.along_z(x, kernel)
     planes = every(x[..., :1], stride)
     return plane_by_plane(
         lambda x, _: convolve(x, kernel, stride), x, planes, reach=len(kernel) // 2
     )
-
-
-def _winograd(x: Array, kernel: Array) -> Array:
-    def mix(weights: list, arrays: list[Array]) -> Array:
-        return reduce(add, (float(w) * a for w, a in zip(weights, arrays, strict=True) if w))
-
-    planes = x.shape[1]
-    groups = -(-planes // 4)
-    x = jnp.pad(x, [(0, 0), (1, 4 * groups - planes + 1), (0, 0), (0, 0), (0, 0)])
-    views = [x[:, z : z + 4 * groups - 3 : 4] for z in range(6)]
-    products = [
-        convolve(mix(weights, views), mix(taps, list(kernel))[None])
-        for weights, taps in zip(_PLANES_IN, _TAPS_IN, strict=True)
-    ]
-    y = jnp.stack([mix(weights, products) for weights in _PLANES_OUT], axis=2)
-    return y.reshape(len(y), -1, *y.shape[3:])[:, :planes]
 
 
 def _to_one_channel(x: Array, kernel: Array) -> Array:

@@ -1,56 +1,48 @@
-"""How a network's layers see along z: all planes at once, or a few at a time.
+"""How a network's layers see along z: all planes at once, or two at a time.
 
 Features are (batch, z, y, x, channels). Level n is halved n times along each axis.
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcell._core import Shape
-from jaxcell.nets.convolution import (
-    NARROW,
-    across_planes,
-    convolve,
-    dense,
-    every,
-    pad_planes,
-    pair_by_pair,
-    space_to_depth,
-    strided_dense,
-)
+from jaxcell._core.compiling import computed_once
+from jaxcell.nets import winograd
+from jaxcell.nets.convolution import across_planes, convolve, every, pad_planes
 
-# Planes in a slab. Fewer spend more on handing planes on, and more gain nothing.
-SLAB = 8
-# Features with fewer values are taken whole, which spares the planes that the layers lag by.
-STREAMED_ABOVE = 3 << 20
+# Planes in a slab: few enough that all of its features stay in the cache.
+SLAB = 2
+# Features with fewer planes or values are taken whole, which spares those that the layers lag by.
+STREAMED_PLANES, STREAMED_ABOVE = 8, 3 << 20
 
 
 class AllPlanes:
     """`mask` is 1 inside the image, and `halving` the stride from level to level."""
 
-    lag = 0
-
     def __init__(self, mask: Array, halving: Shape) -> None:
         self.full_mask, self.halving = mask, halving
 
     def around(self, x: Array, reach: int, level: int) -> Array:
-        """With `reach` more planes at each end."""
+        """As `convolve` takes it, for a kernel that looks `reach` planes each way."""
         return pad_planes(x, reach)
 
-    def across(self, x: Array, kernel: Array) -> Array:
+    def middle(self, x: Array, reach: int, level: int) -> Array:
+        """Of what `around` gave, the part that lies where its convolution does."""
+        return x[:, reach : x.shape[1] - reach]
+
+    def convolve(self, x: Array, kernel: Array, level: int) -> Array:
+        """A kernel that is one voxel wide leaves any margins, for the next convolution."""
         return convolve(x, kernel)
 
-    def within(self, x: Array, kernel: Array) -> Array:
-        return convolve(x, kernel)
-
-    def down(self, x: Array, weights: Array) -> Array:
-        """To the next level."""
-        return dense(space_to_depth(x, self.halving), weights)
-
-    def mask(self, level: int) -> Array:
+    def mask(self, level: int, margins: bool = False) -> Array:
         return every(self.full_mask, tuple(n**level for n in self.halving))
 
     def forked(self, x: Array, planes: int) -> tuple[Array, Array]:
@@ -61,65 +53,108 @@ class AllPlanes:
 class Slab(AllPlanes):
     """Each layer keeps its last planes for the next slab, so nothing is computed twice.
 
+    They lie in a ring, where new planes replace the oldest: the kernel turns, and no plane moves.
     A layer cannot see ahead, so its output lags: `lag` counts that, in planes of level 0.
     """
 
-    def __init__(self, mask: Array, halving: Shape, start: Array, kept: Sequence[Array]) -> None:
-        super().__init__(mask, halving)
-        self.start, self.before, self.kept = start, iter(kept), list[Array]()
+    def __init__(self, mask: Array, most_lag: int, number: Array, rings: Sequence[Array]) -> None:
+        """The `mask` starts so many planes early as the last layer lags by."""
+        super().__init__(mask, (2, 2, 2))
+        self.number, self.most_lag, self.lag = number, most_lag, 0
+        self.before, self.rings = iter(rings), list[Array]()
 
-    def _continued(self, x: Array, planes: int) -> Array:
-        """In place: XLA's concatenations are several times slower."""
-        nothing = jnp.zeros((len(x), planes + x.shape[1], *x.shape[2:]), x.dtype)
-        before = next(self.before, nothing)
-        last = before[:, -planes:]
-        moved = lax.dynamic_update_slice_in_dim(before, last, 0, axis=1)
-        self.kept.append(x := lax.dynamic_update_slice_in_dim(moved, x, planes, axis=1))
-        return x
+    def _planes(self, level: int) -> int:
+        return SLAB >> level
+
+    def _slot(self, ring: Array, level: int, age: np.ndarray | int) -> Array:
+        """Where a ring has the plane that came so many after its oldest."""
+        return lax.rem((self.number + 1) * self._planes(level) + age, ring.shape[1])
+
+    def _added(self, x: Array, older: int, margins: bool) -> Array:
+        around = winograd.margins(x.shape[2:4]) if margins else [(0, 0)] * 2
+        widths = np.array([(0, 0), (older, 0), *around, (0, 0)])
+        ring = next(self.before, jnp.zeros(widths.sum(axis=1) + x.shape, x.dtype))
+        slot = lax.rem(self.number * x.shape[1], ring.shape[1])
+        at = [slot if axis == 1 else n for axis, n in enumerate(widths[:, 0].astype(slot.dtype))]
+        ring = lax.dynamic_update_slice(ring, x, at, allow_negative_indices=False)
+        self.rings.append(ring := computed_once(ring))
+        return ring
+
+    def _cropped(self, x: Array, level: int, margin: int) -> Array:
+        rows, columns = (n >> level for n in self.full_mask.shape[2:4])
+        return x[:, :, margin : margin + rows, margin : margin + columns]
 
     def around(self, x: Array, reach: int, level: int) -> Array:
         self.lag += reach << level
-        return self._continued(x, 2 * reach) if reach else x
+        return self._added(x, 2 * reach, margins=True)
 
-    def across(self, x: Array, kernel: Array) -> Array:
-        return across_planes(x, kernel)
+    def middle(self, x: Array, reach: int, level: int) -> Array:
+        ages = np.arange(reach, x.shape[1] - reach, dtype=np.int32)
+        return self._cropped(jnp.take(x, self._slot(x, level, ages), axis=1, mode="clip"), level, 1)
 
-    def within(self, x: Array, kernel: Array) -> Array:
-        is_narrow = max(len(kernel) * x.shape[-1], kernel.shape[-1]) <= NARROW
-        return (pair_by_pair if is_narrow and x.shape[3] % 2 == 0 else convolve)(x, kernel)
-
-    def down(self, x: Array, weights: Array) -> Array:
-        return strided_dense(x, weights)
-
-    def mask(self, level: int) -> Array:
-        planes = self.start - self.lag + jnp.arange(0, SLAB, 1 << level)
-        is_inside = (planes >= 0) & (planes < self.full_mask.shape[1])
-        mask = (
-            jnp.take(self.full_mask, planes, axis=1, mode="clip") * is_inside[:, None, None, None]
+    def convolve(self, x: Array, kernel: Array, level: int) -> Array:
+        if len(kernel) == 1:
+            if kernel.shape[1] == 1:
+                return convolve(x, kernel)
+            return self._cropped(winograd.within_planes(x, kernel), level, 0)
+        # All planes of the result at once, as the channels of one.
+        planes = self._planes(level)
+        slots = np.arange(x.shape[1]).reshape(-1, 1, 1, 1, 1, 1)
+        ages = (tap + np.arange(planes, dtype=np.int32)[:, None] for tap in range(len(kernel)))
+        turned = (
+            jnp.where(slots == self._slot(x, level, age), tap[..., None, :], 0)
+            for age, tap in zip(ages, kernel, strict=True)
         )
-        return every(mask, (1, 1 << level, 1 << level))
+        kernel = lax.collapse(reduce(add, turned), 4)
+        if kernel.shape[1] == 1:
+            y = across_planes(x, kernel)
+        else:
+            y = self._cropped(winograd.within_planes(x, kernel), level, 0)
+        return jnp.moveaxis(y.reshape(1, *y.shape[2:4], planes, -1), 3, 1)
+
+    def mask(self, level: int, margins: bool = False) -> Array:
+        start = self.number * SLAB + self.most_lag - self.lag
+        mask = every(_planes_from(self.full_mask, start), (1 << level,) * 3)
+        widths = [(0, 0), (0, 0), *winograd.margins(mask.shape[2:4]), (0, 0)]
+        return jnp.pad(mask, widths) if margins else mask
 
     def forked(self, x: Array, planes: int) -> tuple[Array, Array]:
-        x = self._continued(x, planes)
-        return x[:, planes:], x[:, :-planes]
+        ring = self._added(x := computed_once(x), planes, margins=False)
+        return x, _planes_from(ring, self._slot(ring, 0, 0))
 
 
-def slab_by_slab(layers: Callable[[Array, AllPlanes], Array], x: Array, mask: Array) -> Array:
-    """`layers(x, AllPlanes(mask))`, in the memory of one slab.
+def _planes_from(x: Array, start: Array) -> Array:
+    return lax.dynamic_slice_in_dim(x, start, SLAB, axis=1, allow_negative_indices=False)
+
+
+def slab_by_slab(
+    layers: Callable[[Array, AllPlanes], Array],
+    x: Array,
+    mask: Array,
+    lag: int,
+    planes: tuple[Any, Any],
+) -> Array:
+    """`layers(x, AllPlanes(mask))` in the memory of one slab, from a first plane up to another.
 
     On a CPU this lets blocks be several times larger, so that less of the work goes on halos.
+    The layers together look `lag` planes ahead.
     """
-    depth, lags = x.shape[1], []
+    depth, more = x.shape[1], lag + lag % SLAB
+    x, mask = (jnp.pad(a, [(0, 0), (n, more), *[(0, 0)] * 3]) for a, n in ((x, 0), (mask, lag)))
 
-    def step(kept: list[Array], given: tuple[Array, Array]) -> tuple[list[Array], Array]:
-        planes = Slab(mask, (2, 2, 2), given[0], kept)
-        result = layers(given[1], planes)
-        lags.append(planes.lag)
-        return planes.kept, result
+    def step(number: Array, rings: list[Array]) -> tuple[list[Array], Array]:
+        slab = Slab(mask, lag, number, rings)
+        return slab.rings, layers(_planes_from(x, number * SLAB), slab)
 
-    shapes = jax.eval_shape(step, [], (jnp.int32(0), x[:, :SLAB]))[0]
-    count = -(-(depth + lags[0]) // SLAB)
-    x = jnp.pad(x, [(0, 0), (0, count * SLAB - depth), (0, 0), (0, 0), (0, 0)])
-    slabs = jnp.arange(count) * SLAB, x.reshape(count, 1, SLAB, *x.shape[2:])
-    results = lax.scan(step, [jnp.zeros(s.shape, s.dtype) for s in shapes], slabs)[1]
-    return results.reshape(1, -1, *results.shape[3:])[:, lags[0] : lags[0] + depth]
+    def advance(number: Array, state: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
+        rings, result = step(number, state[0])
+        at = number * SLAB
+        return rings, lax.dynamic_update_slice_in_dim(
+            state[1], result, at, axis=1, allow_negative_indices=False
+        )
+
+    rings, result = jax.eval_shape(step, np.int32(0), [])
+    results = jnp.zeros((*x.shape[:-1], result.shape[-1]), result.dtype)
+    first, stop = planes[0] // SLAB, (planes[1] + lag + SLAB - 1) // SLAB
+    state = lax.fori_loop(first, stop, advance, (jax.tree.map(jnp.zeros_like, rings), results))
+    return state[1][:, lag : lag + depth]

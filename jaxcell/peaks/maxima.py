@@ -10,17 +10,17 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Integer
 
-from jaxcell._core.compiling import computed_once, on_cpu
+from jaxcell._core.compiling import Numeric, computed_once, on_cpu
 from jaxcell.peaks.arrays import Extent, FloatImage, Image, Scalar, as_float, inside_of
 
 
 class Maxima(NamedTuple):
     """The first `found` rows are real. If that is more than the capacity, some are missing."""
 
-    voxels: Integer[Array, "capacity axes"]
-    offsets: Float[Array, "capacity axes"]
-    values: Float[Array, " capacity"]
-    found: Integer[Array, ""]
+    voxels: Integer[Numeric, "capacity axes"]
+    offsets: Float[Numeric, "capacity axes"]
+    values: Float[Numeric, " capacity"]
+    found: Integer[Numeric, ""]
 
 
 def maximum_filter(image: Image) -> FloatImage:
@@ -32,13 +32,17 @@ def maximum_filter(image: Image) -> FloatImage:
     >>> maximum_filter(jnp.array([0.0, 0.0, 2.0, 1.0, 0.0])).tolist()
     [0.0, 2.0, 2.0, 2.0, 1.0]
     """
-    image = as_float(image)
+    return maximum_within(as_float(image), [(1, 1)] * image.ndim)
+
+
+def maximum_within(image: Array, reach: Sequence[tuple[int, int]]) -> Array:
+    """Over a few voxels before and after, along each axis."""
     # Padded once and in place: XLA would test the bounds at every use.
-    wide = jnp.full(np.add(image.shape, 2), -jnp.inf, image.dtype)
-    wide = lax.dynamic_update_slice(wide, computed_once(image), (1,) * image.ndim)
+    wide = jnp.full(np.add(image.shape, np.sum(reach, axis=1)), -jnp.inf, image.dtype)
+    wide = lax.dynamic_update_slice(wide, computed_once(image), [before for before, _ in reach])
     for axis, length in enumerate(image.shape):
-        kept = computed_once(wide)
-        near = (lax.slice_in_dim(kept, i, i + length, axis=axis) for i in range(3))
+        kept, count = computed_once(wide), sum(reach[axis]) + 1
+        near = (lax.slice_in_dim(kept, i, i + length, axis=axis) for i in range(count))
         wide = reduce(jnp.maximum, near)
     return wide
 
@@ -102,22 +106,28 @@ def local_maxima(
     """
     response = as_float(response)
     extent = jnp.asarray(response.shape if extent is None else extent)
-    is_peak = _are_maxima(response, extent) & (response > threshold) & where
-    voxels, count = _list_voxels(is_peak, capacity)
+    is_peak = are_maxima(response, extent) & (response > threshold) & where
+    return listed_maxima(response, is_peak, extent, capacity)
 
-    def at(offset: np.ndarray | int) -> Array:
-        return response[tuple(jnp.clip(voxels + offset, 0, extent - 1).T)]
+
+def listed_maxima(response: Numeric, is_peak: Numeric, extent: Numeric, capacity: int) -> Maxima:
+    """Those of a mask. NumPy's arrays give a list of just their number, whatever the `capacity`."""
+    xp = response.__array_namespace__()
+    voxels, count = _all_voxels(is_peak) if xp is np else _list_voxels(is_peak, capacity)
+
+    def at(offset: np.ndarray | int) -> Numeric:
+        return response[tuple(xp.clip(voxels + offset, 0, extent - 1).T)]
 
     steps = np.eye(response.ndim, dtype=int)
     values = at(0)
-    before, after = (jnp.stack([at(sign * step) for step in steps], 1) for sign in (-1, 1))
+    before, after = (xp.stack([at(sign * step) for step in steps], 1) for sign in (-1, 1))
     curvature = before + after - 2 * values[:, None]
     # Infinite on a plateau, so that neither the offset nor its gradient divides by zero.
-    vertex = 0.5 * (before - after) / jnp.where(curvature < 0, curvature, -jnp.inf)
+    vertex = 0.5 * (before - after) / xp.where(curvature < 0, curvature, -xp.inf)
     return Maxima(voxels, vertex, values, count)
 
 
-def _are_maxima(response: Array, extent: Array) -> Array:
+def are_maxima(response: Array, extent: Numeric) -> Array:
     if response.ndim < 3 or not on_cpu():
         inside = inside_of(response.shape, extent)
         return inside & (response == maximum_filter(jnp.where(inside, response, -jnp.inf)))
@@ -132,7 +142,15 @@ def _are_maxima(response: Array, extent: Array) -> Array:
     return lax.map(plane, jnp.arange(len(response)))
 
 
-def _list_voxels(is_peak: Array, capacity: int) -> tuple[Array, Array]:
+def _all_voxels(is_peak: Numeric) -> tuple[np.ndarray, np.ndarray]:
+    """What `_list_voxels` lists, with nothing to compile."""
+    voxels = np.transpose(np.unravel_index(np.flatnonzero(is_peak), is_peak.shape))
+    cubes = np.ravel_multi_index(tuple(voxels.T // 2), is_peak.shape)
+    first = np.unique(cubes, return_index=True)[1]
+    return voxels[first], np.array(len(first))
+
+
+def _list_voxels(is_peak: Numeric, capacity: int) -> tuple[Array, Array]:
     """One peak for each 2ⁿ cube: two in a cube are tied, and the search is 2ⁿ times shorter."""
     corners = list(itertools.product((0, 1), repeat=is_peak.ndim))
     is_peak = jnp.pad(is_peak, [(0, n % 2) for n in is_peak.shape])

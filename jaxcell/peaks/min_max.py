@@ -1,6 +1,7 @@
 """Centres by a filter of minimum and maximum, the published alternative for sections."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import jax.numpy as jnp
@@ -20,13 +21,13 @@ def min_max_reach(grid: Grid) -> Shape:
     return tuple(2 * math.ceil(MIN_MAX_RADIUS * width) for width in grid.cell)
 
 
-def min_max_response(image: Image, taps: Taps, extent: Extent, grid: Grid) -> Array:
+def min_max_response(image: Image, gaussians: Sequence[Taps], extent: Extent, grid: Grid) -> Array:
     """Smooth at the scale that each place responds to, and filter by minimum and maximum.
 
     Where the smoothed image is the largest of its window, this is its height above the least
-    nearby. It is 0 elsewhere. `taps` are the Gaussians of `difference_of_gaussians`.
+    nearby. It is 0 elsewhere.
     """
-    scales = [blur(image, tuple(t[i] for t in taps), extent) for i in range(len(taps[0]))]
+    scales = [blur(image, taps, extent) for taps in gaussians]
     # Weights and not a choice, because each change of scale would be an edge, and so a maximum.
     weights = [jnp.abs(a - b) ** 2 + 1e-20 for a, b in pairwise(scales)]
     smooth = sum(w * scale for w, scale in zip(weights, scales, strict=False)) / sum(weights)

@@ -1,14 +1,16 @@
 """What the image looks like around a peak, from rays cast in every direction."""
 
 import itertools
-from functools import lru_cache
+import math
+from functools import lru_cache, reduce
+from operator import add
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxcell._core import Lengths, Shape
+from jaxcell._core.compiling import Numeric
 from jaxcell.peaks.arrays import Extent, Image, PerPeak, Positions, as_float
 
 # Where each ray is sampled, in units of the typical cell's radius.
@@ -56,28 +58,35 @@ def measure_profiles(
     >>> round(float(measure_profiles(9 * disc, np.array([[20, 20]]), 7, (1, 1)).radius[0]))
     7
     """
-    image, voxels = as_float(image), jnp.asarray(voxels)
     extent = image.shape if extent is None else extent
-    offsets = ray_offsets(radius, tuple(spacing))
-    index = jnp.zeros((), jnp.int32)
-    for axis, length in enumerate(image.shape):
-        along = voxels[:, axis, None] + offsets[..., axis].ravel()
-        along = jnp.maximum(along, -1 - along)
-        along = jnp.maximum(jnp.minimum(along, 2 * extent[axis] - 1 - along), 0)
-        index = index * length + along
-    rays = image.ravel().at[index].get(mode="promise_in_bounds").reshape(-1, *offsets.shape[:2])
+    return profiles_at(as_float(image), jnp.asarray(voxels), radius, tuple(spacing), extent)
 
-    shells = rays.mean(axis=2)
-    core = shells[:, :1]
+
+def profiles_at(
+    image: Numeric, voxels: Numeric, radius: float, spacing: Lengths, extent: Extent
+) -> Profiles:
+    """In NumPy or JAX, as the image is. The peaks lie along the last axis, where both are quick."""
+    xp, offsets = image.__array_namespace__(), ray_offsets(radius, spacing)
+    places = []
+    for axis in range(image.ndim):
+        steps, which = np.unique(offsets[..., axis].ravel(), return_inverse=True)
+        along = voxels[:, axis] + steps[:, None]
+        along = xp.maximum(along, -1 - along)
+        along = xp.maximum(xp.minimum(along, 2 * extent[axis] - 1 - along), 0)
+        places.append((along * math.prod(image.shape[axis + 1 :]))[which])
+    rays = xp.take(image.ravel(), reduce(add, places), mode="clip")
+    rays = rays.reshape(*offsets.shape[:2], len(voxels))
+
+    shells = rays.mean(axis=1)
     # Inside a ring-shaped cell the profile first rises: count that part as the cell's.
-    summit = jnp.argmax(shells[:, :3], axis=1, keepdims=True)
-    top = shells[:, :3].max(axis=1, keepdims=True)
-    falling = lax.cummin(jnp.where(jnp.arange(len(STOPS)) < summit, top, shells), axis=1)
-    share = (falling - falling[:, -1:]) / jnp.maximum(top - falling[:, -1:], 1e-30)
+    summit, top = xp.argmax(shells[:3], axis=0), shells[:3].max(axis=0)
+    capped = xp.where(np.arange(len(STOPS))[:, None] < summit, top, shells)
+    falling = xp.stack(list(itertools.accumulate(capped, xp.minimum)))
+    share = (falling - falling[-1]) / xp.maximum(top - falling[-1], 1e-30)
     distances = np.linalg.norm(offsets * spacing, axis=2).mean(axis=1).astype(np.float32)
-    measured = distances[0] + jnp.trapezoid(share, distances, axis=1)
-    measured = jnp.where((rays != rays[:, :1, :1]).any(axis=(1, 2)), measured, 0)
+    measured = distances[0] + xp.trapezoid(share, distances, axis=0)
+    measured = xp.where((rays != rays[0, 0]).any(axis=(0, 1)), measured, 0)
 
-    drops = core - ((rays[:, 2:-1] + rays[:, 3:]) / 2).min(axis=1)
-    enclosed = (drops > 0.25 * drops.max(axis=1, keepdims=True)).mean(axis=1)
-    return Profiles(measured, core[:, 0], enclosed)
+    drops = shells[0] - (rays[2:-1] + rays[3:]).min(axis=0) / 2
+    enclosed = (drops > 0.25 * drops.max(axis=0)).mean(axis=0)
+    return Profiles(measured, shells[0], enclosed)

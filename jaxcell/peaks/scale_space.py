@@ -1,8 +1,10 @@
 """Separable Gaussians and their differences over scales."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from itertools import pairwise
+from operator import add, mul
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,7 @@ from jax import Array, lax
 from jaxtyping import Float, Real
 
 from jaxcell._core import Lengths, Shape
-from jaxcell._core.compiling import computed_once, on_cpu
+from jaxcell._core.compiling import Numeric, computed_once, on_cpu
 from jaxcell.peaks.arrays import Extent, FloatImage, Image, Scalar, as_float
 
 TRUNCATE = 3.0
@@ -61,6 +63,11 @@ def gaussian_taps(
     return tuple(taps)
 
 
+def each_gaussian(sigmas: np.ndarray, reach: Shape | None = None) -> list[Taps]:
+    """The taps of each, to its own reach unless one is given."""
+    return [[rows[0] for rows in gaussian_taps(own[None], reach)] for own in sigmas]
+
+
 def mirrored(index: Array, extent: Scalar) -> Array:
     """Indices folded back into 0..extent-1, as if a mirror stood at each face."""
     index = index % (2 * extent)
@@ -78,24 +85,38 @@ def blur(image: Image, taps: Taps, extent: Extent | None = None) -> FloatImage:
     >>> blur(np.array([[0, 4, 0]], np.uint16), ([1.0], [0.25, 0.5, 0.25])).tolist()
     [[1.0, 2.0, 1.0]]
     """
-    image, taps = as_float(image), tuple(map(jnp.asarray, taps))
-    extent = image.shape if extent is None else extent
-    return _by_planes(lambda near: _filtered(near, taps), image, taps, extent)
+    return _combined(lambda blurs: blurs[0], as_float(image), [taps], extent)
 
 
-def _by_planes(work: Callable[[Array], Array], image: Array, taps: Taps, extent: Extent) -> Array:
-    """`work` of the image with the mirrored margins that the taps need, which it takes off.
+def _combined(
+    combine: Callable[[list[Array]], Array],
+    image: Array,
+    filters: Sequence[Taps],
+    extent: Extent | None,
+) -> Array:
+    """`combine` of the image after each of these filters, voxel by voxel.
 
     A CPU takes a stack plane by plane, so that all that is computed on the way stays in the cache.
     """
-    reach = [weights.shape[-1] // 2 for weights in taps]
-    if image.ndim == 2 or not on_cpu():
-        return work(_with_margins(image, reach, extent))
-    wide = _with_margins(image, [0, *reach[1:]], extent)
+    extent = image.shape if extent is None else extent
+    filters = [[jnp.asarray(weights) for weights in taps] for taps in filters]
+    reaches = np.array([[len(weights) // 2 for weights in taps] for taps in filters])
+    is_whole = image.ndim != 3 or not on_cpu()
+    widest = reaches.max(axis=0) * (is_whole | (np.arange(image.ndim) > 0))
+    wide = _with_margins(image, widest.tolist(), extent)
+    corners, sizes = (widest - reaches).tolist(), (image.shape + 2 * reaches).tolist()
+    if is_whole:
+        parts = map(partial(lax.dynamic_slice, wide), corners, sizes)
+        return combine(list(map(_filtered, parts, filters)))
+
+    def blurred(z: Array, taps: Taps, corner: list[int], size: list[int]) -> Array:
+        near = mirrored(z + np.arange(len(taps[0])) - len(taps[0]) // 2, extent[0])
+        starts = ([each, *np.array(corner[1:], each.dtype)] for each in near)
+        planes = (lax.dynamic_slice(wide, start, (1, *size[1:])) for start in starts)
+        return _filtered(_weighted(taps[0], planes)[0], taps[1:])
 
     def plane(z: Array) -> Array:
-        near = mirrored(z + jnp.arange(-reach[0], reach[0] + 1), extent[0])
-        return work(computed_once(jnp.take(wide, near, 0, mode="clip")))[0]
+        return combine(list(map(partial(blurred, z), filters, corners, sizes)))
 
     return lax.map(plane, jnp.arange(len(image)))
 
@@ -114,12 +135,16 @@ def _with_margins(image: Array, reach: list[int], extent: Extent) -> Array:
 
 def _filtered(wide: Array, taps: Taps) -> Array:
     """Sums of shifted slices, which beat convolutions of one channel on every device."""
-    for axis, weights in enumerate(map(computed_once, taps)):
+    for axis, weights in enumerate(taps):
         length = wide.shape[axis] - len(weights) + 1
-        shifted = (lax.slice_in_dim(wide, i, i + length, axis=axis) for i in range(len(weights)))
-        terms = (weights[i] * each for i, each in enumerate(shifted))
-        wide = computed_once(reduce(jnp.add, terms))
+        shifted = [lax.slice_in_dim(wide, i, i + length, axis=axis) for i in range(len(weights))]
+        wide = _weighted(weights, shifted)
     return wide
+
+
+def _weighted(weights: Numeric, arrays: Iterable[Array]) -> Array:
+    each = jnp.unstack(computed_once(weights))
+    return computed_once(reduce(add, map(mul, each, arrays)))
 
 
 def difference_of_gaussians(
@@ -134,25 +159,26 @@ def difference_of_gaussians(
         taps: From `gaussian_taps`, for two Gaussians or more.
         extent: Where the image ends, if the array is padded.
         scales: How many of the differences to take. It may be traced, so that trying other scales
-            compiles nothing; reverse gradients need it not to be.
+            compiles nothing.
 
     >>> spot = np.pad([[9]], 6)
     >>> taps = gaussian_taps(gaussian_sigmas([1.5, 2.1, 2.9], (1, 1)))
     >>> divmod(int(difference_of_gaussians(spot, taps).argmax()), 13)
     (6, 6)
     """
-    image, taps = as_float(image), tuple(map(jnp.asarray, taps))
-    extent = image.shape if extent is None else extent
+    return strongest_difference(image, list(zip(*taps, strict=True)), extent, scales)
 
-    def strongest(wide: Array) -> Array:
-        def next_scale(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            finer, best = state
-            coarser = _filtered(wide, [weights[i] for weights in taps])
-            return coarser, jnp.maximum(finer - coarser, best)
 
-        margins = [weights.shape[1] - 1 for weights in taps]
-        lowest = jnp.full(np.subtract(wide.shape, margins), -jnp.inf, image.dtype)
-        count = len(taps[0]) if scales is None else scales + 1
-        return lax.fori_loop(0, count, next_scale, (lowest, lowest))[1]
+def strongest_difference(
+    image: Image, gaussians: Sequence[Taps], extent: Extent | None, scales: Scalar | None = None
+) -> FloatImage:
+    """`difference_of_gaussians` of Gaussians that are each no longer than they need be."""
 
-    return _by_planes(strongest, image, taps, extent)
+    def strongest(blurs: list[Array]) -> Array:
+        best, *others = (finer - coarser for finer, coarser in pairwise(blurs))
+        for number, other in enumerate(others, 1):
+            higher = jnp.maximum(best, other)
+            best = higher if scales is None else jnp.where(number < scales, higher, best)
+        return best
+
+    return _combined(strongest, as_float(image), gaussians, extent)
