@@ -221,7 +221,12 @@ class Scan:
             columns = _first_rows(columns, _room_for(max(found, len(maxima.values) // 32)))
         voxels, offsets, values, measures = jax.device_get(columns)
         positions, gain = voxels[:found].astype(float) + offsets[:found], self.detector.gain(config)
-        return positions, values[:found] / gain, measures, float(marks.top) / gain
+        return (
+            positions,
+            values[:found] / gain,
+            measures,
+            float(np.asarray(marks.tops).max()) / gain,
+        )
 
     def _components(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         extent, box = self._extent(block), self._box(block)

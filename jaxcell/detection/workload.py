@@ -22,9 +22,11 @@ from jaxcell.peaks.scale_space import gaussian_reach
 
 # Working memory for each bin: the two maps, after the network the DoG's buffers, and for each
 # channel those on the way to its contrast. A CPU takes a stack plane by plane.
-MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 10, 20
-# A core's time for a bin, by rank or with no network.
-NETWORK_NANOSECONDS, DETECTOR_NANOSECONDS = {2: 65, 3: 120}, 20
+MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 13, 20
+# With no network, the scale of the scores is a map too.
+BLOB_BYTES = 16
+# A core's time for a bin: the blob detector's, and a network's for each byte that it works on.
+DETECTOR_NANOSECONDS, NANOSECONDS_PER_BYTE = 20, 0.7
 
 
 def detection_workload(detector: Detector) -> Workload:
@@ -36,8 +38,8 @@ def detection_workload(detector: Detector) -> Workload:
     elif card and card.components:
         networks += [card.mask_network or card.network]
         reach += components_reach(grid, card.on(grid).active_detector.min_radius)
-    else:  # with no network, the scores and their noise are maps too
-        working = 0 if card else DETECTOR_BYTES
+    else:
+        working = 0 if card else BLOB_BYTES
     # One bin for the maximum filter, and one for the margin that `Scan.peaks` adds.
     reach += np.add(gaussian_reach(gaussian_sigmas(detector.config.radii, grid.spacing)), 2)
     work = map_workload(detector.frame, networks, reach, working)
@@ -51,7 +53,8 @@ def map_workload(
 ) -> Workload:
     """Of drawing maps with these networks, and then of work on them that has this `reach`."""
     grid, channels = frame.grid, frame.volume.channels.count
-    working = max([working_bytes, *(network.working_bytes for network in networks)])
+    streamed = [n for n in networks if isinstance(n, CompactUNet) and n.streams_through(frame.bins)]
+    working = max([working_bytes, *(n.working_bytes for n in networks if n not in streamed)])
     if grid.ndim == 3 and on_cpu():
         working = max(working, STREAMED_DETECTOR_BYTES) + 4 * (channels - 1)
     else:
@@ -72,8 +75,9 @@ def map_workload(
         reading=copies * stored,
         device=stored + MAP_BYTES + working,
         host=0,
-        nanoseconds=NETWORK_NANOSECONDS[grid.ndim] if networks else DETECTOR_NANOSECONDS,
-        plane_bytes=max([0, *(n.plane_bytes for n in networks if isinstance(n, CompactUNet))]),
+        nanoseconds=DETECTOR_NANOSECONDS
+        + NANOSECONDS_PER_BYTE * sum(n.working_bytes for n in networks),
+        plane_bytes=max([0, *(network.plane_bytes for network in streamed)]),
         margin=round_up(np.subtract(Pooling.of(grid).around(first).shape, 2), 1),
         # The sample is read first, and its planes are kept for their turn.
         planes_ahead=SLABS * math.ceil(tile_shape(grid)[0] * frame.voxels_per_bin[0]),

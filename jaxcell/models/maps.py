@@ -17,7 +17,7 @@ from jaxcell.models.inputs import MapConfig, Scaling, plane_inputs
 from jaxcell.models.screen import busy_planes, busy_pools
 from jaxcell.nets import CompactUNet, Variables
 from jaxcell.peaks.arrays import in_box, inside_of
-from jaxcell.peaks.maxima import Maxima, are_maxima, listed_maxima
+from jaxcell.peaks.maxima import Maxima, listed_maxima, maxima_of_plane
 from jaxcell.peaks.min_max import min_max_response
 from jaxcell.peaks.profiles import profiles_at
 from jaxcell.peaks.scale_space import Taps, strongest_difference
@@ -47,11 +47,11 @@ class Maps(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """The blob detector's response, a mask of its peaks, and the highest score."""
+    """The blob detector's response, a mask of its peaks, and each plane's highest score."""
 
     response: Numeric
     is_peak: Numeric
-    top: Numeric
+    tops: Numeric
 
 
 class Measures(NamedTuple):
@@ -84,31 +84,28 @@ def draw_maps(
     The map is then right only within that box, and has no reverse gradient.
     """
     see = partial(plane_inputs, phase=phase, scaling=scaling, config=config)
-    if config.grid.ndim == 2:
-        seen = see(voxels)
-    else:
-        # On a CPU, all that is computed on the way to a plane stays in the cache.
-        planes = voxels.reshape(config.shape[0], -1, *voxels.shape[1:])
-        seen = lax.map(see, planes) if on_cpu() else jax.vmap(see)(planes)
-    image, inputs, tissue, scale, squares = seen
+    is_3d = config.grid.ndim == 3
+    stack = voxels.reshape(*config.shape[:-2], -1, *voxels.shape[1:]) if is_3d else voxels
+    image, inputs, tissue, scale, squares = _each_plane(see, is_3d, stack)
     if config.network is None:
         return Maps(image, inputs, tissue, phase, scale=scale)
 
-    network, busy = config.network, None
-    if config.is_screened:
-        busy = busy_pools(squares, phase, extent, config.grid)
+    network, grid = config.network, config.grid
+    busy = busy_pools(squares, phase, extent, grid) if config.is_screened else None
+
+    def chance(logits: Array, busy: Array | None) -> Array:
+        centres = jax.nn.sigmoid(logits)
+        return centres if busy is None else centres * _at_bins(busy, phase, logits.shape, grid)
 
     def predict(inputs: Array, planes: tuple | None = None) -> tuple[Array, Array | None]:
         inside = inside_of(image.shape, extent)
-        centres, markers = _predicted(network, variables, inputs, inside, planes)
-        if busy is not None:
-            centres *= _at_bins(busy.astype(centres.dtype), phase, image.shape, config.grid)
-        return centres, markers
+        logits, markers = _predicted(network, variables, inputs, inside, planes)
+        return _each_plane(chance, is_3d, logits, busy), markers
 
     if busy is None or wanted is None:
         centres, markers = predict(inputs)
         return Maps(image, centres, tissue, phase, markers=markers)
-    planes = busy_planes(busy, phase, wanted, config.grid)
+    planes = busy_planes(busy, phase, wanted, grid)
     is_busy = planes[0] < planes[1]
     if isinstance(network, CompactUNet) and network.streams_through(image.shape):
         centres, markers = predict(inputs, planes)
@@ -122,7 +119,7 @@ def draw_maps(
 def _predicted(
     network: Any, variables: Variables | None, inputs: Array, inside: Array, planes: tuple | None
 ) -> tuple[Array, Array | None]:
-    """The chance of a centre at each bin, and the logits of the markers."""
+    """The logits of a centre at each bin, and of the markers."""
     variables, inputs = jax.tree.map(
         lambda x: x.astype(network.prediction_type), (variables, inputs)
     )
@@ -132,12 +129,20 @@ def _predicted(
         markers = markers[0].astype(jnp.float32) if network.markers else None
     else:
         logits = apply()
-    return jax.nn.sigmoid(logits[0].astype(jnp.float32)), markers
+    return logits[0].astype(jnp.float32), markers
+
+
+def _each_plane(function: Callable, is_3d: bool, *stacks: Any) -> Any:
+    """On a CPU one after the other, so that all that is computed on the way stays in the cache."""
+    if not is_3d:
+        return function(*stacks)
+    return lax.map(lambda own: function(*own), stacks) if on_cpu() else jax.vmap(function)(*stacks)
 
 
 def _at_bins(pools: Numeric, phase: Numeric, shape: Shape, grid: Grid) -> Numeric:
-    """Each pool's value at the bins of a block of this shape."""
-    for axis, size in zip((-1, -2), Pooling.of(grid).size[::-1], strict=True):
+    """Each pool's value at the bins of a plane of this shape."""
+    pools = pools.astype(jnp.float32)  # XLA is slow to repeat truth values
+    for axis, size in zip((1, 0), Pooling.of(grid).size[::-1], strict=True):
         spread = computed_once(jnp.repeat(pools, size, axis))
         pools = lax.dynamic_slice_in_dim(spread, phase[axis], shape[axis], axis)
     return pools
@@ -159,16 +164,30 @@ def mark_peaks(
         response = min_max_response(maps.centres, gaussians, extent, grid)
     else:
         response = strongest_difference(maps.centres, gaussians, extent, scales)
-    wanted = in_box(response.shape, box[0], box[1])
-    score = response if maps.scale is None else response * maps.scale
-    is_high = score > threshold
-    if maps.scale is not None:  # in dim medium most peaks are noise, and not worth measuring
-        reach = np.array([len(weights) // 2 for weights in gaussians[-1]])
-        is_near_a_face = ~in_box(score.shape, reach, extent - reach)  # where the bar is another
-        bar = _at_bins(maps.tissue[..., 2], maps.phase, score.shape, grid)
-        is_high &= is_near_a_face | (score > 0.99 * blob_scales(1).gain(grid.ndim) * bar)
-    is_peak = are_maxima(response, extent) & wanted & is_high
-    return Marks(response, is_peak, jnp.where(wanted, score, -jnp.inf).max())
+    reach = np.array([len(weights) // 2 for weights in gaussians[-1]])
+
+    def mark(z: Array | None, scale: Array | None, tissue: Array | None) -> tuple[Array, Array]:
+        own, is_peak = maxima_of_plane(response, z, extent)
+
+        def within(start: Numeric, stop: Numeric) -> Array:
+            inside = in_box(own.shape, start[-2:], stop[-2:])
+            return inside if z is None else inside & (start[0] <= z) & (z < stop[0])
+
+        score = own if scale is None else own * scale
+        score = computed_once(jnp.where(within(box[0], box[1]), score, -jnp.inf))
+        is_peak &= score > threshold
+        if tissue is not None:  # in dim medium most peaks are noise, and not worth measuring
+            bar = blob_scales(1).gain(grid.ndim) * _at_bins(
+                tissue[..., 2], maps.phase, own.shape, grid
+            )
+            # Near a face the bar is another.
+            is_peak &= (score > 0.99 * bar) | ~within(reach, extent - reach)
+        return is_peak, score.max()
+
+    planes = jnp.arange(len(response)) if grid.ndim == 3 else None
+    tissue = None if maps.scale is None else maps.tissue
+    is_peak, tops = _each_plane(mark, grid.ndim == 3, planes, maps.scale, tissue)
+    return Marks(response, is_peak, tops)
 
 
 def list_peaks(

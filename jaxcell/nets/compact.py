@@ -26,7 +26,7 @@ from jaxcell.nets.convolution import (
     masked_planes,
     space_to_depth,
 )
-from jaxcell.nets.streaming import SLAB, AllPlanes, slab_by_slab
+from jaxcell.nets.streaming import AllPlanes, slab_by_slab
 
 Weights = Callable[..., tuple[Array, Array]]
 
@@ -88,13 +88,13 @@ class CompactUNet(nn.Module):
 
     @property
     def working_bytes(self) -> float:
-        """Roughly the memory that a prediction takes for each input voxel."""
-        return 8 if self.streams else 5 * 4 * self.widths[0] / math.prod(self.stride)
+        """Roughly the memory that a prediction of all planes at once takes for each input voxel."""
+        return {2: 6, 3: 10}[len(self.stride)] * 4 * self.widths[0] / math.prod(self.stride)
 
     @property
     def plane_bytes(self) -> float:
-        """And for each voxel of one plane, whatever the depth."""
-        return 7 * SLAB * 4 * self.widths[0] / math.prod(self.stride[1:]) if self.streams else 0
+        """And that of going slab by slab, for each voxel of one plane."""
+        return 32 * 4 * self.widths[0] / math.prod(self.stride[1:])
 
     @property
     def prediction_type(self) -> Any:

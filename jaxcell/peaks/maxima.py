@@ -106,7 +106,7 @@ def local_maxima(
     """
     response = as_float(response)
     extent = jnp.asarray(response.shape if extent is None else extent)
-    is_peak = are_maxima(response, extent) & (response > threshold) & where
+    is_peak = _are_highest(response, response, extent) & (response > threshold) & where
     return listed_maxima(response, is_peak, extent, capacity)
 
 
@@ -127,19 +127,20 @@ def listed_maxima(response: Numeric, is_peak: Numeric, extent: Numeric, capacity
     return Maxima(voxels, vertex, values, count)
 
 
-def are_maxima(response: Array, extent: Numeric) -> Array:
-    if response.ndim < 3 or not on_cpu():
-        inside = inside_of(response.shape, extent)
-        return inside & (response == maximum_filter(jnp.where(inside, response, -jnp.inf)))
-    inside = inside_of(response.shape[1:], extent[1:])
+def maxima_of_plane(response: Array, z: Array | None, extent: Numeric) -> tuple[Array, Array]:
+    """A plane of a stack, or with no `z` a 2D image, and a mask of what no neighbour exceeds."""
+    if z is None:
+        return response, _are_highest(response, response, extent)
+    near = [
+        lax.dynamic_index_in_dim(response, at, keepdims=False, allow_negative_indices=False)
+        for at in (jnp.clip(z + dz, 0, extent[0] - 1) for dz in (-1, 0, 1))
+    ]
+    return near[1], _are_highest(near[1], reduce(jnp.maximum, near), extent[1:]) & (z < extent[0])
 
-    def plane(z: Array) -> Array:
-        """One at a time stays in the cache."""
-        near = [computed_once(response[jnp.clip(z + dz, 0, extent[0] - 1)]) for dz in (-1, 0, 1)]
-        highest = maximum_filter(jnp.where(inside, reduce(jnp.maximum, near), -jnp.inf))
-        return inside & (z < extent[0]) & (near[1] == highest)
 
-    return lax.map(plane, jnp.arange(len(response)))
+def _are_highest(values: Array, rivals: Array, extent: Numeric) -> Array:
+    inside = inside_of(values.shape, extent)
+    return inside & (values == maximum_filter(jnp.where(inside, rivals, -jnp.inf)))
 
 
 def _all_voxels(is_peak: Numeric) -> tuple[np.ndarray, np.ndarray]:
