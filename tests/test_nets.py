@@ -102,11 +102,18 @@ def test_padding_outside_the_image_changes_nothing(network):
 
 
 @pytest.mark.parametrize(
-    "network", [NETWORKS["compact-3d"], NETWORKS["compact-flat"], nets.PublishedUNet(3, 2)]
+    ("network", "shape"),
+    [
+        (NETWORKS["compact-3d"], (44, 16, 20)),
+        (NETWORKS["compact-flat"], (44, 16, 20)),
+        (NETWORKS["compact-flat"], (6, 28, 20)),
+        (NETWORKS["compact-2d"], (24, 40)),
+        (nets.PublishedUNet(3, 2), (44, 16, 20)),
+    ],
 )
-def test_streaming_planes_changes_nothing(monkeypatch, network):
-    image = normal(44, 16, 20)
+def test_the_ways_of_large_images_change_nothing(monkeypatch, network, shape):
+    image = normal(*shape)
     at_once = predictor(network)(image)
     monkeypatch.setattr(convolution, "STREAMED_ABOVE", 0)
-    monkeypatch.setattr(nets.streaming, "STREAMED_ABOVE", 0)
+    monkeypatch.setattr(nets.compact, "LARGE_ABOVE", {2: 0, 3: 0})
     np.testing.assert_allclose(predictor(network)(image), at_once, atol=1e-5)

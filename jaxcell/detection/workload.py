@@ -25,8 +25,9 @@ from jaxcell.peaks.scale_space import gaussian_reach
 MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 13, 20
 # With no network, the scale of the scores is a map too.
 BLOB_BYTES = 16
-# A core's time for a bin: the blob detector's, and a network's for each byte that it works on.
-DETECTOR_NANOSECONDS, NANOSECONDS_PER_BYTE = 20, 0.7
+# A core's time for a bin: the blob detector's, a compact network's for each byte that it works
+# on, and roughly any other's.
+DETECTOR_NANOSECONDS, NANOSECONDS_PER_BYTE, OTHER_NANOSECONDS = 20, 0.7, 500
 
 
 def detection_workload(detector: Detector) -> Workload:
@@ -75,10 +76,14 @@ def map_workload(
         reading=copies * stored,
         device=stored + MAP_BYTES + working,
         host=0,
-        nanoseconds=DETECTOR_NANOSECONDS
-        + NANOSECONDS_PER_BYTE * sum(n.working_bytes for n in networks),
+        nanoseconds=DETECTOR_NANOSECONDS + sum(map(_nanoseconds, networks)),
         plane_bytes=max([0, *(network.plane_bytes for network in streamed)]),
         margin=round_up(np.subtract(Pooling.of(grid).around(first).shape, 2), 1),
         # The sample is read first, and its planes are kept for their turn.
         planes_ahead=SLABS * math.ceil(tile_shape(grid)[0] * frame.voxels_per_bin[0]),
     )
+
+
+def _nanoseconds(network: Network) -> float:
+    is_compact = isinstance(network, CompactUNet)
+    return NANOSECONDS_PER_BYTE * network.working_bytes if is_compact else OTHER_NANOSECONDS

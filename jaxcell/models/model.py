@@ -74,7 +74,8 @@ class Model:
         radius = erosion or EROSION_IN_DIAMETERS * self.card.diameter
         usual = DetectorConfig(radius, radius, overlap=0.95, threshold=COMPONENTS_THRESHOLD)
         components = (self.card.components or usual) if method == "components" else None
-        return replace(self, card=replace(self.card, components=components))
+        is_same = components is self.card.components  # then it keeps its digest
+        return self if is_same else replace(self, card=replace(self.card, components=components))
 
     def save(self, path: PathLike) -> None:
         """Write the model to a folder that is new, empty or holds an earlier model."""

@@ -26,7 +26,10 @@ from jaxcell.nets.convolution import (
     masked_planes,
     space_to_depth,
 )
-from jaxcell.nets.streaming import AllPlanes, slab_by_slab
+from jaxcell.nets.streaming import AllPlanes, LargePlanes, slab_by_slab
+
+# By rank, the values in the first level's features.
+LARGE_ABOVE = {2: 1 << 20, 3: 3 << 20}
 
 Weights = Callable[..., tuple[Array, Array]]
 
@@ -76,11 +79,14 @@ class CompactUNet(nn.Module):
         is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[1] > 0
         return on_cpu() and is_usual and (self._first_kernel[0] // 2 + self.blocks[0]) % 2 == 0
 
+    def is_large(self, shape: Shape) -> bool:
+        """Whether a CPU gains more on an image of this shape than it loses in compiling."""
+        values = math.prod(shape) * self.widths[0] / math.prod(self.stride)
+        return on_cpu() and values > LARGE_ABOVE[len(shape)]
+
     def streams_through(self, shape: Shape) -> bool:
-        """Whether one image of this shape does."""
-        size = np.floor_divide(shape, self.stride)
-        is_large = size.prod() * self.widths[0] > streaming.STREAMED_ABOVE
-        return bool(self.streams and is_large and size[0] > streaming.STREAMED_PLANES)
+        is_deep = shape[0] > streaming.STREAMED_ABOVE * self.stride[0]
+        return self.streams and is_deep and self.is_large(shape)
 
     @property
     def _first_kernel(self) -> Shape:
@@ -102,7 +108,7 @@ class CompactUNet(nn.Module):
         return jnp.float32 if on_cpu() else jnp.float16
 
     def __call__(self, images: Images, inside: Inside | None = None, train: bool = False) -> Logits:
-        return self.with_markers(images, inside)[0]
+        return self.with_markers(images, inside, train)[0]
 
     @nn.compact
     def with_markers(
@@ -120,14 +126,16 @@ class CompactUNet(nn.Module):
         x, mask = masked_planes(images, inside)
         x, mask = space_to_depth(x, stride), every(mask, stride)
         layers = partial(self._layers, cache(self._weights))
-        if batch == 1 and self.streams_through(tuple(shape)):
+        is_large = batch == 1 and not train and self.is_large(tuple(shape))
+        if is_large and self.streams_through(tuple(shape)):
             start, stop = (0, shape[0]) if wanted is None else wanted
             first = 0 if wanted is None else jnp.maximum(start - self.reach[0], 0)
             lag = self._first_kernel[0] // 2 + int(np.dot(self.blocks, (1, 2, 1)))
             planes = first // stride[0], (stop + stride[0] - 1) // stride[0]
             x = slab_by_slab(layers, x, mask, lag, planes)
         else:
-            x = layers(x, AllPlanes(mask, in_3d((2,) * len(self.stride))))
+            way = LargePlanes if is_large else AllPlanes
+            x = layers(x, way(mask, in_3d((2,) * len(self.stride))))
         centres, markers = jnp.split(x, [math.prod(stride)], axis=-1)
         markers = markers if len(self.stride) == 3 else markers[:, 0]
         return depth_to_space(centres, stride).reshape(map_shape(images, inside)), markers

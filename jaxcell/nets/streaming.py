@@ -20,8 +20,8 @@ from jaxcell.nets.convolution import across_planes, convolve, every, pad_planes
 
 # Planes in a slab: few enough that all of its features stay in the cache.
 SLAB = 2
-# Features with fewer planes or values are taken whole, which spares those that the layers lag by.
-STREAMED_PLANES, STREAMED_ABOVE = 8, 3 << 20
+# Fewer planes are taken whole, which spares those that the layers lag by.
+STREAMED_ABOVE = 8
 
 
 class AllPlanes:
@@ -48,6 +48,22 @@ class AllPlanes:
     def forked(self, x: Array, planes: int) -> tuple[Array, Array]:
         """For a path that looks so many `planes` along z, and for the skip that joins it again."""
         return x, x
+
+
+class LargePlanes(AllPlanes):
+    """With fewer products, which takes longer to compile."""
+
+    def convolve(self, x: Array, kernel: Array, level: int) -> Array:
+        depth, (rows, columns) = len(kernel), x.shape[2:4]
+        if kernel.shape[1] == 1:
+            return across_planes(x, kernel) if depth > 1 else convolve(x, kernel)
+
+        def plane(z: Array) -> Array:
+            near = lax.dynamic_slice_in_dim(x, z, depth, axis=1, allow_negative_indices=False)
+            near = jnp.pad(near, [(0, 0), (0, 0), *winograd.margins((rows, columns)), (0, 0)])
+            return computed_once(winograd.within_planes(near, kernel))[0, 0, :rows, :columns]
+
+        return lax.map(plane, jnp.arange(x.shape[1] - depth + 1))[None]
 
 
 class Slab(AllPlanes):
