@@ -30,14 +30,19 @@ def convolve(x: Array, kernel: Array, stride: Shape = (1, 1, 1)) -> Array:
 
     Neighbouring planes become channels: 2D convolutions are faster than 3D ones on both devices.
     """
-    depth, height, width, _, filters = kernel.shape
-    planes = x.shape[1] - depth + 1
-    x = jnp.concatenate([x[:, z : z + planes : stride[0]] for z in range(depth)], axis=-1)
-    kernel = jnp.moveaxis(kernel, 0, 2).reshape(height, width, -1, filters)
-    if (height, width) == (1, 1):
+    x, kernel = planes_as_channels(x, kernel, stride[0])
+    if kernel.shape[:2] == (1, 1):
         return dense(x[:, :, :: stride[1], :: stride[2]], kernel[0, 0])
     y = _conv2d(x.reshape(-1, *x.shape[2:]), kernel, stride[1:])
     return y.reshape(*x.shape[:2], *y.shape[1:])
+
+
+def planes_as_channels(x: Array, kernel: Array, stride: int = 1) -> tuple[Array, Array]:
+    """The planes that a kernel sees together, side by side, and the 2D kernel for those."""
+    depth, height, width, _, filters = kernel.shape
+    planes = x.shape[1] - depth + 1
+    x = jnp.concatenate([x[:, z : z + planes : stride] for z in range(depth)], axis=-1)
+    return x, jnp.moveaxis(kernel, 0, 2).reshape(height, width, -1, filters)
 
 
 def across_planes(x: Array, kernel: Array) -> Array:

@@ -40,13 +40,15 @@ def _to_one_channel(x: Array, kernel: Array) -> Array:
     """Each tap's product first and the shifts after, so that the matrix is not one column wide."""
     depth, height, width, channels = kernel.shape
     batch, planes, rows, columns, _ = x.shape
+    by_place = jnp.moveaxis(kernel, 0, 2).reshape(-1, channels)
 
     def within(plane: Array) -> Array:
-        taps = kernel.reshape(-1, channels) @ plane.reshape(-1, channels).T
-        taps = taps.reshape(depth, height, width, rows, columns)
-        taps = jnp.pad(taps, [(0, 0)] * 3 + [(height // 2,) * 2, (width // 2,) * 2])
-        shifts = np.ndindex(height, width)
-        return reduce(add, (taps[:, i, j, i : i + rows, j : j + columns] for i, j in shifts))
+        taps = by_place @ plane.reshape(-1, channels).T
+        taps = taps.reshape(height * width, depth, rows, columns)
+        taps = jnp.pad(taps, [(0, 0)] * 2 + [(height // 2,) * 2, (width // 2,) * 2])
+        # Unstacked, because the gradient of a slice is as large as the whole.
+        each = zip(jnp.unstack(taps), np.ndindex(height, width), strict=True)
+        return reduce(add, (tap[:, i : i + rows, j : j + columns] for tap, (i, j) in each))
 
     y = lax.map(within, x.reshape(-1, *x.shape[2:])).reshape(batch, planes, depth, rows, columns)
     y = jnp.pad(y, [(0, 0), (depth // 2,) * 2, (0, 0), (0, 0), (0, 0)])

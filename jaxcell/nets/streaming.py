@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxcell._core import Shape
 from jaxcell._core.compiling import computed_once
 from jaxcell.nets import winograd
-from jaxcell.nets.convolution import across_planes, convolve, every, pad_planes
+from jaxcell.nets.convolution import across_planes, convolve, every, pad_planes, planes_as_channels
 
 # Planes in a slab: few enough that all of its features stay in the cache.
 SLAB = 2
@@ -54,14 +54,14 @@ class LargePlanes(AllPlanes):
     """With fewer products, which takes longer to compile."""
 
     def convolve(self, x: Array, kernel: Array, level: int) -> Array:
-        depth, (rows, columns) = len(kernel), x.shape[2:4]
+        depth = len(kernel)
         if kernel.shape[1] == 1:
             return across_planes(x, kernel) if depth > 1 else convolve(x, kernel)
 
         def plane(z: Array) -> Array:
-            near = lax.dynamic_slice_in_dim(x, z, depth, axis=1, allow_negative_indices=False)
-            near = jnp.pad(near, [(0, 0), (0, 0), *winograd.margins((rows, columns)), (0, 0)])
-            return computed_once(winograd.within_planes(near, kernel))[0, 0, :rows, :columns]
+            return winograd.along_y_and_x(lax.dynamic_slice_in_dim(x, z, depth, axis=1), kernel)[
+                0, 0
+            ]
 
         return lax.map(plane, jnp.arange(x.shape[1] - depth + 1))[None]
 
@@ -125,7 +125,7 @@ class Slab(AllPlanes):
         if kernel.shape[1] == 1:
             y = across_planes(x, kernel)
         else:
-            y = self._cropped(winograd.within_planes(x, kernel), level, 0)
+            y = self._cropped(winograd.within_planes(*planes_as_channels(x, kernel)), level, 0)
         return jnp.moveaxis(y.reshape(1, *y.shape[2:4], planes, -1), 3, 1)
 
     def mask(self, level: int, margins: bool = False) -> Array:

@@ -1,8 +1,9 @@
 """Winograd's F(4, 3): four outputs of a kernel of three from six products, and not twelve.
 
-Along two axes it leaves a quarter of the products. Features are (batch, z, y, x, channels).
+Along y and x it leaves a quarter of the products. Features are (batch, z, y, x, channels).
 """
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
@@ -12,7 +13,7 @@ from jax import Array, lax
 
 from jaxcell._core import Shape
 from jaxcell._core.compiling import computed_once
-from jaxcell.nets.convolution import convolve
+from jaxcell.nets.convolution import convolve, planes_as_channels
 
 # The polynomials are multiplied at these points and at infinity. Whole numbers round worse.
 POINTS = np.array([0, 2 / 3, -2 / 3, 3 / 2, -3 / 2])
@@ -41,14 +42,17 @@ def along_z(x: Array, kernel: Array) -> Array:
     return lax.collapse(y, 1, 3)[:, : x.shape[1]]
 
 
-def within_planes(x: Array, kernel: Array) -> Array:
-    """`convolve` of planes that have their `margins`, with a kernel that is 3 by 3 within them.
+def along_y_and_x(x: Array, kernel: Array) -> Array:
+    """`convolve` with a kernel that is 3 by 3 within planes. Its gradient takes much memory."""
+    rows, columns = x.shape[2:4]
+    x, kernel = planes_as_channels(x, kernel)
+    x = jnp.pad(x, [(0, 0), (0, 0), *margins((rows, columns)), (0, 0)])
+    return computed_once(within_planes(x, kernel))[:, :, :rows, :columns]
 
-    The kernel's depth is 1, or that of `x`. The result goes on to whole groups of four.
-    """
+
+def within_planes(x: Array, kernel: Array) -> Array:
+    """Correlate planes that have their `margins` with a 3 by 3 kernel, to whole groups."""
     batch, _, *size, _ = x.shape
-    if len(kernel) > 1:
-        x, kernel = jnp.moveaxis(x, 1, 3), jnp.moveaxis(kernel, 0, 2)
     filters = kernel.shape[-1]
     taps = jnp.asarray(np.kron(_TAPS_IN, _TAPS_IN), kernel.dtype) @ kernel.reshape(9, -1)
     taps = taps.reshape(36, -1, filters)
@@ -56,8 +60,8 @@ def within_planes(x: Array, kernel: Array) -> Array:
     for _ in "xy":
         tiles = computed_once(_mixed(_VALUES_IN, _overlapping(tiles, 2), 0))
     products = (tiles.reshape(36, -1, taps.shape[1]) @ taps).reshape(*tiles.shape[:-1], filters)
-    rows = computed_once(_mixed(_VALUES_OUT, list(products), 3))
-    y = _mixed(_VALUES_OUT, list(rows), 4)
+    rows = computed_once(_mixed(_VALUES_OUT, jnp.unstack(products), 3))
+    y = _mixed(_VALUES_OUT, jnp.unstack(rows), 4)
     return y.reshape(batch, -1, size[0] - 2, size[1] - 2, filters)
 
 
@@ -71,7 +75,7 @@ def _overlapping(x: Array, axis: int) -> list[Array]:
     return [lax.slice_in_dim(x, i, x.shape[axis] - 5 + i, 4, axis) for i in range(6)]
 
 
-def _mixed(matrix: np.ndarray, arrays: list[Array], axis: int) -> Array:
+def _mixed(matrix: np.ndarray, arrays: Sequence[Array], axis: int) -> Array:
     """Each row's mixture along a new axis. With its zeros it is one loop, and quick to compile."""
     columns = matrix.T.astype(arrays[0].dtype)
     columns = columns.reshape(*columns.shape, *(1,) * (arrays[0].ndim - axis))
