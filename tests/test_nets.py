@@ -1,3 +1,5 @@
+from functools import cache, partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,8 +33,13 @@ def network(request):
     return NETWORKS[request.param]
 
 
+@cache
+def variables_of(network):
+    return jax.jit(nets.init_variables, static_argnums=0)(network, 0)
+
+
 def predictor(network):
-    variables = jax.jit(nets.init_variables, static_argnums=0)(network, 0)
+    variables = variables_of(network)
 
     @jax.jit
     def predict(image, inside=None):
@@ -117,3 +124,17 @@ def test_the_ways_of_large_images_change_nothing(monkeypatch, network, shape):
     monkeypatch.setattr(convolution, "STREAMED_ABOVE", 0)
     monkeypatch.setattr(nets.compact, "LARGE_ABOVE", {2: 0, 3: 0})
     np.testing.assert_allclose(predictor(network)(image), at_once, atol=1e-5)
+
+
+def test_wanted_planes_are_those_of_the_whole_and_far_ones_are_not_computed(monkeypatch):
+    network, image = NETWORKS["compact-3d"], normal(60, 12, 16)
+    whole = predictor(network)(image)
+    monkeypatch.setattr(nets.compact, "LARGE_ABOVE", {3: 0})
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    apply = partial(network.apply, variables_of(network), image[None], method="with_markers")
+    some = jax.jit(lambda wanted: apply(wanted=wanted)[0][0])
+    for start, stop in (0, 1), (20, 25), (21, 24), (59, 60):
+        with jax.default_matmul_precision("highest"):
+            part = some((start, stop))
+        np.testing.assert_allclose(part[start:stop], whole[start:stop], atol=1e-5)
+        assert not part[: max(start - 20, 0)].any() and not part[stop + 2 :].any()

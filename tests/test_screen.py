@@ -1,5 +1,6 @@
 """The cheap pass that keeps the network from empty medium."""
 
+import jax
 import numpy as np
 import pytest
 from scenes import DIAMETER, VOXEL_SIZE, camera, discs, farthest, lattice
@@ -11,6 +12,7 @@ from jaxcell.detection.search import search_volume
 from jaxcell.io import open_image
 from jaxcell.models import CellSettings, Detector, bundled_model
 from jaxcell.models.inputs import read_around
+from jaxcell.nets import compact
 from jaxcell.phantoms import draw_cells
 
 SHAPE = {2: (420, 900), 3: (40, 150, 560)}
@@ -44,6 +46,29 @@ def test_medium_is_passed_over_and_no_cell_is_lost_or_changed(ndim, monkeypatch)
     assert len(cut) == len(plain) > 10
     assert farthest(cut.positions, plain.positions) < 0.01
     np.testing.assert_allclose(cut.score, plain.score, atol=1e-3)
+
+
+def test_planes_of_medium_are_passed_over_and_no_cell_is_changed(monkeypatch):
+    shape, rng = (120, 70, 70), np.random.default_rng(0)
+    centres = rng.uniform([45, 5, 5], [70, 65, 65], (20, 3))
+    cells = draw_cells(shape, VOXEL_SIZE[3], centres, DIAMETER, rng)
+    volume = open_image(camera(50 * (1 + 3 * cells)), VOXEL_SIZE[3])
+    whole, planes, through = search(volume, 10**9), [], compact.slab_by_slab
+
+    def noted(*given):
+        jax.debug.callback(lambda first, stop: planes.append(int(stop - first)), *given[-1])
+        return through(*given)
+
+    monkeypatch.setattr(compact, "slab_by_slab", noted)
+    monkeypatch.setattr(compact, "LARGE_ABOVE", {3: 0})
+    jax.clear_caches()
+    streamed = search(volume, 10**9)
+    jax.clear_caches()
+    assert len(streamed) == len(whole) > 10
+    np.testing.assert_allclose(streamed.positions, whole.positions, atol=1e-3)
+    np.testing.assert_allclose(streamed.score, whole.score, atol=1e-4)
+    if jax.default_backend() == "cpu":
+        assert 0 < max(planes) < 0.6 * shape[0]
 
 
 @pytest.mark.parametrize("height", [-0.6, 0.6])

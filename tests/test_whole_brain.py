@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import files
+import jax
 import numpy as np
 import pytest
 from pyarrow import parquet
@@ -25,8 +26,10 @@ from jaxcell import InputError
 from jaxcell.blockwise import Budget, Results, plan
 from jaxcell.blockwise.journal import Journal
 from jaxcell.detection import merge
-from jaxcell.detection.scan import Scan
+from jaxcell.detection.scan import Scan, compiled_maps
+from jaxcell.detection.workload import detection_workload
 from jaxcell.io import images
+from jaxcell.models import CellSettings, Detector, Levels, bundled_model
 from jaxcell.phantoms import make_phantom
 
 pytestmark = pytest.mark.many_blocks
@@ -394,3 +397,18 @@ def test_a_dry_run_writes_nothing(planes, small_blocks, tmp_path):
     assert list(facts) == ["input", "blocks", "memory", "disk", "time"]
     assert facts["memory"].endswith("of 6GB")
     assert not names_in(tmp_path)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator has its own allowance")
+@pytest.mark.parametrize("shape", [(7, 500, 500), (60, 300, 300)], ids=["thin", "deep"])
+def test_a_block_takes_the_memory_that_is_planned_for_it(shape):
+    model = bundled_model(3)
+    volume = jaxcell.open_image(np.zeros(shape, "u2"), model.card.voxel_size)
+    detector = Detector.of(volume, model, CellSettings(model.card.diameter))
+    work = detection_workload(detector)
+    layout = work.layout(1e9)
+    scan, block = Scan(detector, Levels(), layout), layout[0]
+    given = scan.read(block), *scan._surroundings(block), model.variables, scan._wanted(block)
+    used = compiled_maps().lower(*given, config=scan.configs[0]).compile().memory_analysis()
+    planned = block.read.size * (work.device + work.plane_bytes / layout.window[0])
+    assert 0.6 < (used.temp_size_in_bytes + used.output_size_in_bytes) / planned < 1

@@ -12,12 +12,15 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def with_less_effort(level: int = 1) -> dict[str, int]:
+def with_less_effort(level: int = 1) -> dict[str, object]:
     """Options of `jit`. What LLVM's first level leaves out makes nothing faster on a CPU.
 
+    Nor does running independent parts side by side, which takes a third more memory.
     Only an outermost `jit` may have options, so library functions never use this.
     """
-    return {"xla_backend_optimization_level": level} if on_cpu() else {}
+    order = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    options = {"xla_backend_optimization_level": level, "xla_cpu_scheduler_type": order}
+    return options if on_cpu() else {}
 
 
 def computed_once[Values: Numeric](values: Values) -> Values:

@@ -59,9 +59,8 @@ class LargePlanes(AllPlanes):
             return across_planes(x, kernel) if depth > 1 else convolve(x, kernel)
 
         def plane(z: Array) -> Array:
-            return winograd.along_y_and_x(lax.dynamic_slice_in_dim(x, z, depth, axis=1), kernel)[
-                0, 0
-            ]
+            near = lax.dynamic_slice_in_dim(x, z, depth, axis=1)
+            return winograd.along_y_and_x(near, kernel)[0, 0]
 
         return lax.map(plane, jnp.arange(x.shape[1] - depth + 1))[None]
 
