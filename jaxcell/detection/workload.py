@@ -25,8 +25,10 @@ from jaxcell.peaks.scale_space import gaussian_reach
 MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 13, 20
 # With no network, the scale of the scores is a map too.
 BLOB_BYTES = 16
-# A core's time for a bin: the blob detector's, a compact network's for each byte that it works
-# on, and roughly any other's.
+# A core's time to copy and bin a stored byte.
+STORED_NANOSECONDS = 0.8
+# And for a bin: the blob detector's, a compact network's for each byte that it works on, and
+# roughly any other's.
 DETECTOR_NANOSECONDS, NANOSECONDS_PER_BYTE, OTHER_NANOSECONDS = 20, 0.7, 500
 
 
@@ -64,6 +66,7 @@ def map_workload(
     stored = frame.view.dtype.itemsize * math.prod(grid.binning)
     # Reading may copy once more, and resampling holds three copies as floats.
     copies = 4 * max(frame.factors.prod(), 1) if (frame.factors != 1).any() else 1
+    computing = DETECTOR_NANOSECONDS + sum(map(_nanoseconds, networks))
     ones, first = (1,) * grid.ndim, Box.whole((2,) * grid.ndim)
     return Workload(
         volume=frame.volume,
@@ -76,7 +79,7 @@ def map_workload(
         reading=copies * stored,
         device=stored + MAP_BYTES + working,
         host=0,
-        nanoseconds=DETECTOR_NANOSECONDS + sum(map(_nanoseconds, networks)),
+        nanoseconds=STORED_NANOSECONDS * stored + computing,
         plane_bytes=max([0, *(network.plane_bytes for network in streamed)]),
         margin=round_up(np.subtract(Pooling.of(grid).around(first).shape, 2), 1),
         # The sample is read first, and its planes are kept for their turn.

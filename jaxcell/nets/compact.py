@@ -82,7 +82,7 @@ class CompactUNet(nn.Module):
     def is_large(self, shape: Shape) -> bool:
         """Whether a CPU gains more on an image of this shape than it loses in compiling."""
         values = math.prod(shape) * self.widths[0] / math.prod(self.stride)
-        return on_cpu() and values > LARGE_ABOVE[len(shape)]
+        return on_cpu() and values > LARGE_ABOVE[len(shape)] and self._first_kernel[-2:] == (3, 3)
 
     def streams_through(self, shape: Shape) -> bool:
         is_deep = shape[0] > streaming.STREAMED_ABOVE * self.stride[0]

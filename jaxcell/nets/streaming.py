@@ -39,7 +39,7 @@ class AllPlanes:
         return x[:, reach : x.shape[1] - reach]
 
     def convolve(self, x: Array, kernel: Array, level: int) -> Array:
-        """A kernel that is one voxel wide leaves any margins, for the next convolution."""
+        """If `around` gave margins, a kernel that is one voxel wide leaves them for the next."""
         return convolve(x, kernel)
 
     def mask(self, level: int, margins: bool = False) -> Array:
@@ -51,7 +51,7 @@ class AllPlanes:
 
 
 class LargePlanes(AllPlanes):
-    """With fewer products, which takes longer to compile."""
+    """All planes of one image, with fewer products and more to compile."""
 
     def convolve(self, x: Array, kernel: Array, level: int) -> Array:
         depth = len(kernel)
@@ -108,24 +108,25 @@ class Slab(AllPlanes):
         return self._cropped(jnp.take(x, self._slot(x, level, ages), axis=1, mode="clip"), level, 1)
 
     def convolve(self, x: Array, kernel: Array, level: int) -> Array:
+        planes, is_wide = self._planes(level), kernel.shape[1] > 1
         if len(kernel) == 1:
-            if kernel.shape[1] == 1:
-                return convolve(x, kernel)
             return self._cropped(winograd.within_planes(x, kernel), level, 0)
-        # All planes of the result at once, as the channels of one.
-        planes = self._planes(level)
-        slots = np.arange(x.shape[1]).reshape(-1, 1, 1, 1, 1, 1)
-        ages = (tap + np.arange(planes, dtype=np.int32)[:, None] for tap in range(len(kernel)))
-        turned = (
-            jnp.where(slots == self._slot(x, level, age), tap[..., None, :], 0)
-            for age, tap in zip(ages, kernel, strict=True)
-        )
-        kernel = lax.collapse(reduce(add, turned), 4)
-        if kernel.shape[1] == 1:
-            y = across_planes(x, kernel)
-        else:
+        kernel = self._turned(kernel, x, level)
+        if is_wide:
             y = self._cropped(winograd.within_planes(*planes_as_channels(x, kernel)), level, 0)
+        else:
+            y = across_planes(x, kernel)
         return jnp.moveaxis(y.reshape(1, *y.shape[2:4], planes, -1), 3, 1)
+
+    def _turned(self, kernel: Array, ring: Array, level: int) -> Array:
+        """Over all of a ring's slots. It gives the slab's planes as the channels of one."""
+        slots = np.arange(ring.shape[1]).reshape(-1, 1, 1, 1, 1, 1)
+        planes = np.arange(self._planes(level), dtype=np.int32)[:, None]
+        taps = (
+            jnp.where(slots == self._slot(ring, level, planes + z), tap[..., None, :], 0)
+            for z, tap in enumerate(kernel)
+        )
+        return lax.collapse(reduce(add, taps), 4)
 
     def mask(self, level: int, margins: bool = False) -> Array:
         start = self.number * SLAB + self.most_lag - self.lag
