@@ -114,7 +114,7 @@ def test_padding_outside_the_image_changes_nothing(network):
         (NETWORKS["compact-3d"], (44, 16, 20)),
         (NETWORKS["compact-flat"], (44, 16, 20)),
         (NETWORKS["compact-flat"], (6, 28, 20)),
-        (NETWORKS["compact-2d"], (24, 40)),
+        (NETWORKS["compact-2d"], (28, 42)),
         (nets.PublishedUNet(3, 2), (44, 16, 20)),
     ],
 )

@@ -208,7 +208,7 @@ class Scan:
 
     def _maxima(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         marks, extent = self._marks(compiled_marks(), maps, block, config), self._extent(block)
-        listing = compiled_list
+        listing: Callable = compiled_list
         if on_cpu():  # NumPy shares its memory, and has nothing to compile
             (maps, marks), listing = jax.tree.map(np.asarray, (maps, marks)), list_peaks
         while True:
