@@ -197,6 +197,10 @@ class Search:
         levels = self.levels(record)
         scan = Scan(detector, levels, layout, self.mask, keeps_map, measuring, record.is_shared)
         if "compiling" in vars(self):
+            # Meanwhile the first blocks' chunks are decoded.
+            for index in left[: self.plan.threads.computing if self.plan.caching else 0]:
+                if self.compiling.is_alive():
+                    scan.read(layout[index])
             self.compiling.join()
         voxels = self.frame.voxels_under(own).size / len(layout)
         progress = BlockProgress("Detecting", len(left), voxels)
