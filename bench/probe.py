@@ -36,7 +36,7 @@ STAGES = {
     "evaluate": READING | {"matching": ["metrics.matching:Comparison.scores"]},
     "map": READING | DRAWING,
     "register": {"shrinking": ["atlas.registration:shrunk"], "ANTs": ["atlas.alignment:align"]},
-    "count": READING | {"volumes": ["atlas.parcellations:Parcellation.voxels"]},
+    "count": READING | {"volumes": ["atlas.parcellations:Parcellation.sizes"]},
     "layers": READING | DRAWING,
     "stereology": READING | {"boxes": ["commands.stereology:box_of"]},
     "cohort": DRAWING | {"networks": ["statistics.networks:Network.small_world"]},
