@@ -145,31 +145,22 @@ class Scan:
         block = self.layout[0]
         device = jax.sharding.make_single_device_sharding(jax.local_devices()[0])
 
-        def like(tree: Any) -> Any:
-            return jax.tree.map(
-                lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=device), tree
-            )
+        def like(array: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=device)
 
         shape = Pooling.of(self.grid).around(block.read).scaled(self.grid.binning).shape
-        voxels, variables = like(
-            (np.empty(shape, self.detector.frame.view.dtype), self.variables[0])
-        )
-        drawing = compiled_maps().lower(
-            voxels,
-            *self._surroundings(block),
-            variables,
-            self._wanted(block),
-            config=self.configs[0],
-        )
+        voxels = like(np.empty(shape, self.detector.frame.view.dtype))
+        given = *self._surroundings(block), jax.tree.map(like, self.variables[0])
+        drawing = compiled_maps().lower(voxels, *given, self._wanted(block), config=self.configs[0])
         with ThreadPoolExecutor(2) as others:
             others.submit(drawing.compile)
             if self.detector.centres == "components":
                 return
-            maps, extent = like(drawing.out_info), self._extent(block)
+            maps, extent = jax.tree.map(like, drawing.out_info), self._extent(block)
             marking = self._marks(compiled_marks().lower, maps, block, self.detector.config)
             others.submit(marking.compile)
             if not on_cpu():
-                marks = like(marking.out_info)
+                marks = jax.tree.map(like, marking.out_info)
                 compiled_list.lower(maps, marks, extent, self.grid, self.capacity).compile()
 
     def _box(self, block: Block) -> Box:
@@ -221,12 +212,8 @@ class Scan:
             columns = _first_rows(columns, _room_for(max(found, len(maxima.values) // 32)))
         voxels, offsets, values, measures = jax.device_get(columns)
         positions, gain = voxels[:found].astype(float) + offsets[:found], self.detector.gain(config)
-        return (
-            positions,
-            values[:found] / gain,
-            measures,
-            float(np.asarray(marks.tops).max()) / gain,
-        )
+        top = float(np.asarray(marks.tops).max())
+        return positions, values[:found] / gain, measures, top / gain
 
     def _components(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
         extent, box = self._extent(block), self._box(block)

@@ -177,11 +177,9 @@ def mark_peaks(
         score = computed_once(jnp.where(within(box[0], box[1]), score, -jnp.inf))
         is_peak &= score > threshold
         if tissue is not None:  # in dim medium most peaks are noise, and not worth measuring
-            bar = blob_scales(1).gain(grid.ndim) * _at_bins(
-                tissue[..., 2], maps.phase, own.shape, grid
-            )
-            # Near a face the bar is another.
-            is_peak &= (score > 0.99 * bar) | ~within(reach, extent - reach)
+            bar = _at_bins(tissue[..., 2], maps.phase, own.shape, grid)
+            is_near_a_face = ~within(reach, extent - reach)  # where the bar is another
+            is_peak &= is_near_a_face | (score > 0.99 * blob_scales(1).gain(grid.ndim) * bar)
         return is_peak, score.max()
 
     planes = jnp.arange(len(response)) if grid.ndim == 3 else None
