@@ -12,7 +12,6 @@ from jax import Array
 
 from jaxcell._core import Shape
 from jaxcell._core.compiling import Numeric, on_cpu
-from jaxcell.nets import streaming
 from jaxcell.nets.convolution import (
     START_LOGIT,
     Images,
@@ -30,6 +29,8 @@ from jaxcell.nets.streaming import AllPlanes, LargePlanes, slab_by_slab
 
 # By rank, the values in the first level's features.
 LARGE_ABOVE = {2: 1 << 20, 3: 3 << 20}
+# So few are not streamed, which spares the planes that the layers lag by.
+MOST_PLANES_WHOLE = 8
 
 Weights = Callable[..., tuple[Array, Array]]
 
@@ -73,20 +74,17 @@ class CompactUNet(nn.Module):
             strides += -strides % size + count * size
         return tuple((strides * self.stride).tolist())
 
-    @property
-    def streams(self) -> bool:
-        """Whether it can go slab by slab: in two levels, whose planes pair up as they lag."""
-        is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[1] > 0
-        return on_cpu() and is_usual and (self._first_kernel[0] // 2 + self.blocks[0]) % 2 == 0
-
     def is_large(self, shape: Shape) -> bool:
         """Whether a CPU gains more on an image of this shape than it loses in compiling."""
         values = math.prod(shape) * self.widths[0] / math.prod(self.stride)
         return on_cpu() and values > LARGE_ABOVE[len(shape)] and self._first_kernel[-2:] == (3, 3)
 
     def streams_through(self, shape: Shape) -> bool:
-        is_deep = shape[0] > streaming.STREAMED_ABOVE * self.stride[0]
-        return self.streams and is_deep and self.is_large(shape)
+        """Whether it goes slab by slab: in two levels, whose planes pair up as they lag."""
+        is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[1] > 0
+        pairs_up = (self._first_kernel[0] // 2 + self.blocks[0]) % 2 == 0
+        is_deep = shape[0] > MOST_PLANES_WHOLE * self.stride[0]
+        return is_usual and pairs_up and is_deep and self.is_large(shape)
 
     @property
     def _first_kernel(self) -> Shape:

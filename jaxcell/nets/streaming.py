@@ -20,8 +20,6 @@ from jaxcell.nets.convolution import across_planes, convolve, every, pad_planes,
 
 # Planes in a slab: few enough that all of its features stay in the cache.
 SLAB = 2
-# Fewer planes are taken whole, which spares those that the layers lag by.
-STREAMED_ABOVE = 8
 
 
 class AllPlanes:

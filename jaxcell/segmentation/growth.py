@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcell._core import Grid, Shape, round_up
-from jaxcell.peaks import blur, gaussian_taps, window_maximum
+from jaxcell.peaks import blur, window_maximum
 from jaxcell.peaks.arrays import Extent, inside_of
-from jaxcell.peaks.scale_space import gaussian_reach
+from jaxcell.peaks.scale_space import each_gaussian, gaussian_reach
 
 # In diameters: the farthest that an outline gets from its centre, by rank, and the least.
 LONGEST_RADIUS, CORE_RADIUS = {2: 1.5, 3: 1.0}, 0.15
@@ -64,7 +64,7 @@ def local_contrast(image: Array, extent: Extent, grid: Grid, dark: bool = False)
     Fluorescence is lit unevenly and in stripes, so its floor follows whatever runs on along a row
     or a column. A section whose cells were `dark` is lit evenly, and there that would be cells.
     """
-    smooth = blur(image, tuple(jnp.asarray(t[0]) for t in gaussian_taps(_sigmas(grid))), extent)
+    smooth = blur(image, each_gaussian(_sigmas(grid))[0], extent)
     inside = inside_of(image.shape, extent)
 
     def highest(values: Array, radii: Shape) -> Array:
