@@ -15,7 +15,7 @@ from scenes import DIAMETER, VOXEL_SIZE, write_labelled
 
 import jaxcell
 from jaxcell._core.compiling import with_less_effort
-from jaxcell.detection import scan
+from jaxcell.detection import kernels
 from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
 
@@ -46,9 +46,9 @@ def pytest_configure(config):
 def searches_compile_sooner(request):
     """Most searches here are small, and each compiles once. Started commands keep the default."""
     level = 1 if request.node.get_closest_marker("many_blocks") else 0
-    scan.compiled_maps.cache_clear()
-    scan.compiled_marks.cache_clear()
-    with patch.object(scan, "with_less_effort", partial(with_less_effort, level)):
+    kernels.compiled_maps.cache_clear()
+    kernels.compiled_marks.cache_clear()
+    with patch.object(kernels, "with_less_effort", partial(with_less_effort, level)):
         yield
 
 

@@ -36,7 +36,7 @@ def test_the_level_is_scipys_running_median_of_the_pools(pooling, seed):
 
 
 @given(poolings, st.tuples(*[st.integers(0, 50)] * 2), st.tuples(*[st.integers(1, 30)] * 2))
-def test_a_slope_is_owns_folder_level_in_any_box(pooling, start, shape):
+def test_a_slope_is_its_own_level_in_any_box(pooling, start, shape):
     box = Box.of(start, np.add(start, shape))
     y, x = np.mgrid[pooling.around(box).slices].astype(np.float32)
     level = spread(measure_tissue(3 * y - x, pooling).level, pooling)

@@ -15,7 +15,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 import jaxcell
-from jaxcell.detection.scan import compiled_marks
+from jaxcell.detection.kernels import compiled_marks
 from jaxcell.detection.search import search_volume
 from jaxcell.models import CellSettings
 from jaxcell.phantoms import make_phantom, scatter_cells
@@ -221,9 +221,9 @@ def test_a_folder_of_mixed_shapes_shares_compilations_and_keeps_its_cells(tmp_pa
         shape = rng.integers([9, 30, 30][-ndim:], [30, 150, 150][-ndim:])
         images[str(i)] = make_phantom(tuple(shape), size, DIAMETER, 8, seed=i)[0]
         jaxcell.write_labelled(tmp_path / f"{i}.tif", images[str(i)], size, np.empty((0, ndim)))
-    before = compiled_marks()._cache_size()
+    before = compiled_marks().compiled._cache_size()
     found = jaxcell.detect(tmp_path, diameter=DIAMETER, dark=False)
-    assert list(found) == sorted(images) and compiled_marks()._cache_size() - before <= 3
+    assert list(found) == sorted(images) and compiled_marks().compiled._cache_size() - before <= 3
     for name in "0", "7":
         assert farthest(found[name].positions, detect(images[name], None).positions) < 0.01
 

@@ -137,4 +137,24 @@ def test_wanted_planes_are_those_of_the_whole_and_far_ones_are_not_computed(monk
         with jax.default_matmul_precision("highest"):
             part = some((start, stop))
         np.testing.assert_allclose(part[start:stop], whole[start:stop], atol=1e-5)
-        assert not part[: max(start - 20, 0)].any() and not part[stop + 2 :].any()
+        far = np.r_[: max(start - 20, 0), stop + 2 : len(image)]
+        np.testing.assert_array_equal(part[far], image[far])
+
+
+@pytest.mark.parametrize("stride", [(1, 2, 2), (2, 2, 2)])
+def test_slabs_agree_with_the_whole_in_padding_channels_and_markers(monkeypatch, stride):
+    network = nets.CompactUNet(stride, (4, 8), (1, 2, 1), markers=2)
+    variables = jax.jit(nets.init_variables, static_argnums=(0, 2))(network, 0, 2)
+    images, inside = normal(1, 40, 12, 16, 2), np.zeros((1, 40, 12, 16), bool)
+    inside[:, :33, :9, :14] = True
+
+    def predict():
+        with jax.default_matmul_precision("highest"):
+            return jax.jit(partial(network.apply, method="with_markers"))(variables, images, inside)
+
+    whole = predict()
+    monkeypatch.setattr(nets.compact, "LARGE_ABOVE", {3: 0})
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    assert network.streams_through(inside.shape[1:])
+    for ours, theirs in zip(predict(), whole, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

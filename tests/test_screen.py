@@ -7,7 +7,9 @@ from scenes import DIAMETER, VOXEL_SIZE, camera, discs, farthest, lattice
 
 import jaxcell
 from jaxcell._core import Box
-from jaxcell.detection.scan import Scan, compiled_maps
+from jaxcell.detection import kernels
+from jaxcell.detection.kernels import compiled_maps
+from jaxcell.detection.scan import Scan
 from jaxcell.detection.search import search_volume
 from jaxcell.io import open_image
 from jaxcell.models import CellSettings, Detector, bundled_model
@@ -69,6 +71,24 @@ def test_planes_of_medium_are_passed_over_and_no_cell_is_changed(monkeypatch):
     np.testing.assert_allclose(streamed.score, whole.score, atol=1e-4)
     if jax.default_backend() == "cpu":
         assert 0 < max(planes) < 0.6 * shape[0]
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator keeps its own memory")
+def test_blocks_take_the_memory_of_earlier_ones_and_find_the_same(monkeypatch):
+    volume, places, peaks = one_end(3, 3), [], Scan.peaks
+
+    def noted(own, block, maps, config):
+        places.append((maps.centres, maps.centres.unsafe_buffer_pointer()))
+        return peaks(own, block, maps, config)
+
+    fresh = search(volume, 1)
+    monkeypatch.setattr(kernels, "RECYCLED_ABOVE", 0)
+    monkeypatch.setattr(Scan, "peaks", noted)
+    recycled = search(volume, 1)
+    kept = [centres for centres, _ in places if not centres.is_deleted()]
+    assert len(kept) <= len({place for _, place in places}) < len(places)
+    np.testing.assert_array_equal(recycled.positions, fresh.positions)
+    np.testing.assert_array_equal(recycled.score, fresh.score)
 
 
 @pytest.mark.parametrize("height", [-0.6, 0.6])

@@ -17,6 +17,7 @@ import files
 import jax
 import numpy as np
 import pytest
+import tifffile
 from pyarrow import parquet
 from scenes import DIAMETER, VOXEL_SIZE, scene
 from scipy import ndimage
@@ -26,7 +27,8 @@ from jaxcell import InputError
 from jaxcell.blockwise import Budget, Results, plan
 from jaxcell.blockwise.journal import Journal
 from jaxcell.detection import merge
-from jaxcell.detection.scan import Scan, compiled_maps
+from jaxcell.detection.kernels import compiled_maps, compiled_marks
+from jaxcell.detection.scan import Scan
 from jaxcell.detection.workload import detection_workload
 from jaxcell.io import images
 from jaxcell.models import CellSettings, Detector, Levels, bundled_model
@@ -298,6 +300,25 @@ def test_shards_deal_out_a_folder_of_images(planes, tmp_path):
     assert len(names_in(tmp_path)) == 2 * 99
 
 
+def test_a_stopped_folder_continues_unless_a_finished_image_has_changed(tmp_path, monkeypatch):
+    options, add = {"model": "none", "voxel_size": 1, "diameter": DIAMETER}, Journal.add
+    images = [make_phantom((90, 90), (1, 1), DIAMETER, 20, seed)[0] for seed in range(3)]
+    (folder := tmp_path / "images").mkdir()
+    for i, image in enumerate(images):
+        tifffile.imwrite(folder / f"{i}.tif", image)
+    expected = jaxcell.detect(folder, **options)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Journal, "add", lambda *given: 1 / 0 if given[1] == 2 else add(*given))
+        jaxcell.detect(folder, tmp_path / "cells", **options)
+    tifffile.imwrite(folder / "0.tif", images[1])
+    with pytest.raises(InputError, match="its voxels differ"):
+        jaxcell.detect(folder, tmp_path / "cells", **options)
+    tifffile.imwrite(folder / "0.tif", images[0])
+    for name, cells in jaxcell.detect(folder, tmp_path / "cells", **options).items():
+        assert_same(cells, expected[name])
+        assert cells.record["levels"] == expected[name].record["levels"]
+
+
 def test_a_cluster_that_loses_a_worker(planes, whole, small_blocks, tmp_path, monkeypatch):
     dask = pytest.importorskip("distributed")
     options = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
@@ -409,6 +430,9 @@ def test_a_block_takes_the_memory_that_is_planned_for_it(shape):
     layout = work.layout(1e9)
     scan, block = Scan(detector, Levels(), layout), layout[0]
     given = scan.read(block), *scan._surroundings(block), model.variables, scan._wanted(block)
-    used = compiled_maps().lower(*given, config=scan.configs[0]).compile().memory_analysis()
+    drawing = compiled_maps().lower(*given, config=scan.configs[0])
+    marking = scan._marks(compiled_marks().lower, drawing.out_info, block, detector.config)
+    each = [kernel.compile().memory_analysis() for kernel in (drawing, marking)]
+    used = sum(a.output_size_in_bytes for a in each) + max(a.temp_size_in_bytes for a in each)
     planned = block.read.size * (work.device + work.plane_bytes / layout.window[0])
-    assert 0.6 < (used.temp_size_in_bytes + used.output_size_in_bytes) / planned < 1
+    assert 0.6 < used / planned < 1

@@ -70,7 +70,11 @@ class Box:
         return Box(self.start, stop), Box(start, self.stop)
 
     def clipped(self, shape: Shape) -> "Box":
-        return Box.of(np.clip(self.start, 0, shape), np.clip(self.stop, 0, shape))
+        start, stop = (
+            (min(max(at, 0), n) for at, n in zip(end, shape, strict=True))
+            for end in (self.start, self.stop)
+        )
+        return Box.of(start, stop)
 
     def grown(self, margin: Any) -> "Box":
         return Box.of(np.subtract(self.start, margin), np.add(self.stop, margin))

@@ -101,18 +101,16 @@ class RunRecord:
     def results(self) -> Results:
         return Results(_journals(self.folder))
 
-    def settle(self, name: str, decide: Callable[[], Any]) -> Any:
-        """A JSON value that is decided once, so that every process of the run has the same."""
-        if name not in self.settled:
-            self.settled[name] = self._agreed(name, decide) if self.is_shared else decide()
-        return self.settled[name]
+    def settle(self, name: str, decide: Callable[[], Any], is_noted: bool = True) -> Any:
+        """A JSON value that is decided once, so that every process of the run has the same.
 
-    def _agreed(self, name: str, decide: Callable[[], Any]) -> Any:
-        path = self.folder / f"{name}.settled"
-        with _lock(path.with_suffix(".lock")):
-            if not path.exists():
-                write_json(path, decide())
-            return json.loads(path.read_bytes())
+        One that is quickly decided again, and alike, need not be noted for the others.
+        """
+        if name not in self.settled:
+            path = self.folder / f"{name}.settled"
+            is_on_disk = self.is_shared and (is_noted or path.exists())
+            self.settled[name] = _agreed(path, decide) if is_on_disk else decide()
+        return self.settled[name]
 
     def check_input(self, part: int, volume: Volume, choose: Callable[[], Box]) -> None:
         """Know an input by the voxels of one box. It may be moved, or mended elsewhere."""
@@ -155,6 +153,13 @@ class RunRecord:
     def end(self) -> None:
         """What is left without its identity counts as rubbish, so a kill here does no harm."""
         (self.folder / IDENTITY).unlink(missing_ok=True)
+
+
+def _agreed(path: Path, decide: Callable[[], Any]) -> Any:
+    with _lock(path.with_suffix(".lock")):
+        if not path.exists():
+            write_json(path, decide())
+        return json.loads(path.read_bytes())
 
 
 def _holds_a_run(folder: Path) -> bool:

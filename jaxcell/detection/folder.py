@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -57,7 +56,7 @@ def share_windows(searches: Sequence[Search]) -> list[Search]:
             least = np.minimum(least, work[:, chosen[-1]])
         for search, costs, limit in zip(alike, work[:, chosen], own, strict=True):
             if costs.min(initial=np.inf) <= limit:
-                search = replace(search, window=tuple(shapes[chosen[costs.argmin()]].tolist()))
+                search = search.in_window(tuple(shapes[chosen[costs.argmin()]].tolist()))
             shared.append(search)
     return shared
 

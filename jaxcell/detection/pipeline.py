@@ -119,12 +119,12 @@ class Detection:
             source = job.images.sources[names[search.part]]
             check = partial(search.check_finished, run.record, run.done)
             # A small image is read again in less time than its note takes to write.
-            is_noted = run.record.is_shared and search.part not in small_parts
-            if is_noted and (fingerprint := fingerprint_of(source)):
+            is_small = search.part in small_parts
+            if run.record.is_shared and not is_small and (fingerprint := fingerprint_of(source)):
                 run.record.settle(f"checked-{search.part}-{fingerprint}", check)
             else:  # every shard would read all of a bucket
                 check(MAX_BLOCKS_CHECKED if is_url(source) else None)
-            search.run(run.record, run.done, bool(job.maps), run.cluster)
+            search.run(run.record, run.done, bool(job.maps), run.cluster, is_small)
             search.release()
 
         for number, (search, _) in enumerate(

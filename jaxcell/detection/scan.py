@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,36 +12,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcell._core import Box
-from jaxcell._core.compiling import on_cpu, with_less_effort
+from jaxcell._core import Box, Lengths
+from jaxcell._core.compiling import on_cpu
 from jaxcell.blockwise import Block, Layout, Mask, Result
 from jaxcell.blockwise.record import checksum_of
+from jaxcell.detection.kernels import (
+    Spares,
+    compiled_list,
+    compiled_maps,
+    compiled_marks,
+    compiled_measures,
+    shape_of,
+)
 from jaxcell.detection.measuring import Measuring
 from jaxcell.detection.padding import flat_points
-from jaxcell.models import Detector, DetectorConfig, Levels
+from jaxcell.models import Detector, DetectorConfig, Levels, Model
 from jaxcell.models.contrast import Pooling
 from jaxcell.models.detector import Candidates
 from jaxcell.models.inputs import Scaling, read_around
-from jaxcell.models.maps import Maps, Measures, draw_maps, list_peaks, mark_peaks, measures_at
+from jaxcell.models.maps import Maps, Marks, Measures, list_peaks
 from jaxcell.models.sample import is_constant
 from jaxcell.peaks import gaussian_sigmas
 from jaxcell.peaks.components import component_centres
 from jaxcell.peaks.scale_space import Taps, each_gaussian, gaussian_reach
-
-compiled_list = jax.jit(list_peaks, static_argnames=("grid", "capacity"))
-compiled_measures = jax.jit(measures_at, static_argnames="grid")
-
-
-# Not at import, which would start the device.
-@cache
-def compiled_maps() -> Any:
-    return jax.jit(draw_maps, static_argnames="config", compiler_options=with_less_effort())
-
-
-@cache
-def compiled_marks() -> Any:
-    static = "grid", "centres"
-    return jax.jit(mark_peaks, static_argnames=static, compiler_options=with_less_effort())
 
 
 @jax.jit
@@ -83,12 +76,9 @@ class Scan:
         self.detector, self.layout, self.mask, self.keeps_map = detector, layout, mask, keeps_map
         self.grid, self.scaling, model = detector.grid, detector.scaling(levels), detector.model
         self.configs = [detector.centres_config(layout.window)]
-        self.variables = [model.variables if model else None]
         if model and model.card.components and model.card.mask and model.mask_variables:
             self.configs.append(detector.map_config(layout.window, model.card.mask))
-            self.variables.append(model.mask_variables)
-        self.placed: dict[object, list] = {}
-        self.turn = 0
+        self.turn, self.spares = 0, Spares(layout.window)
         cells = math.prod(np.divide(layout.window, np.maximum(self.grid.cell, 2)))
         self.capacity = _room_for(cells / 3)
 
@@ -98,7 +88,8 @@ class Scan:
     def compute(self, block: Block, voxels: np.ndarray) -> Outcome:
         flat = flat_points(self.detector.frame, block, voxels)
         read = Result(block.read, top=checksum_of(voxels)) if self.keeps_checksums else None
-        return Outcome(flat, read, self._candidates(block, voxels))
+        with self.spares.for_one_block():
+            return Outcome(flat, read, self._candidates(block, voxels))
 
     def _candidates(self, block: Block, voxels: np.ndarray) -> Result:
         if is_constant(voxels):
@@ -133,34 +124,34 @@ class Scan:
         return np.array([box.start, box.stop], np.int32)
 
     def draw(self, block: Block, voxels: np.ndarray, device: object = None) -> Maps:
-        if device not in self.placed:
-            self.placed[device] = jax.device_put(self.variables, device)
         run = partial(compiled_maps(), jax.device_put(voxels, device), *self._surroundings(block))
-        networks, wanted = zip(self.placed[device], self.configs, strict=True), self._wanted(block)
-        maps, *masks = (run(variables, wanted, config=config) for variables, config in networks)
+        networks = zip(_placed(self.detector.model, device), self.configs, strict=False)
+        maps, *masks = (
+            run(variables, self._wanted(block), config=config, spares=self.spares)
+            for variables, config in networks
+        )
         return maps._replace(mask=masks[0].centres) if masks else maps
 
     def compile(self) -> None:
         """Ahead of the first block, and all parts side by side."""
-        block = self.layout[0]
-        device = jax.sharding.make_single_device_sharding(jax.local_devices()[0])
+        with self.spares.for_one_block():
+            self._compile()
 
-        def like(array: Any) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=device)
-
+    def _compile(self) -> None:
+        block, model = self.layout[0], self.detector.model
         shape = Pooling.of(self.grid).around(block.read).scaled(self.grid.binning).shape
-        voxels = like(np.empty(shape, self.detector.frame.view.dtype))
-        given = *self._surroundings(block), jax.tree.map(like, self.variables[0])
-        drawing = compiled_maps().lower(voxels, *given, self._wanted(block), config=self.configs[0])
+        voxels = shape_of(np.empty(shape, self.detector.frame.view.dtype))
+        given = *self._surroundings(block), shape_of(model and model.variables), self._wanted(block)
+        drawing = compiled_maps().lower(voxels, *given, config=self.configs[0], spares=self.spares)
         with ThreadPoolExecutor(2) as others:
             others.submit(drawing.compile)
             if self.detector.centres == "components":
                 return
-            maps, extent = jax.tree.map(like, drawing.out_info), self._extent(block)
+            maps, extent = shape_of(drawing.out_info), self._extent(block)
             marking = self._marks(compiled_marks().lower, maps, block, self.detector.config)
             others.submit(marking.compile)
             if not on_cpu():
-                marks = jax.tree.map(like, marking.out_info)
+                marks = shape_of(marking.out_info)
                 compiled_list.lower(maps, marks, extent, self.grid, self.capacity).compile()
 
     def _box(self, block: Block) -> Box:
@@ -173,32 +164,29 @@ class Scan:
 
     def peaks(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple[Candidates, float]:
         """The block's peaks and its top score, by a `config` no wider than the detector's."""
-        find = self._components if self.detector.centres == "components" else self._maxima
-        positions, score, measures, top = find(block, maps, config)
+        if self.detector.centres == "components":
+            positions, score, measures, top = self._components(block, maps, config)
+        else:
+            marks = self._marks(compiled_marks(), maps, block, config)
+            positions, score, measures, top = self._maxima(block, maps, marks, config)
         own = Measures(*(column[: len(score)] for column in measures))
         found, kept = self.detector.candidates(
             positions + block.read.start, score, own, self.scaling
         )
         return found.select(np.flatnonzero(kept)), top
 
-    def _gaussians(self, config: DetectorConfig) -> list[Taps]:
-        """Those of other configs have the shape of the widest, and so share a compilation."""
-        widest, spacing = self.detector.config, self.grid.spacing
-        reach = None if config is widest else gaussian_reach(gaussian_sigmas(widest.radii, spacing))
-        radii = np.pad(config.radii, (0, widest.scales - config.scales), "edge")
-        return each_gaussian(gaussian_sigmas(radii, spacing), reach)
-
     def _marks(self, function: Callable, maps: Maps, block: Block, config: DetectorConfig) -> Any:
         box, least = self._box(block), float(config.threshold * self.detector.gain(config))
         return function(
             *(maps, self._extent(block), np.array([box.start, box.stop], np.int32)),
-            *(self._gaussians(config), config.scales, least),
+            *(_gaussians(config, self.detector.config, self.grid.spacing), config.scales, least),
             grid=self.grid,
             centres=self.detector.centres,
+            spares=self.spares,
         )
 
-    def _maxima(self, block: Block, maps: Maps, config: DetectorConfig) -> tuple:
-        marks, extent = self._marks(compiled_marks(), maps, block, config), self._extent(block)
+    def _maxima(self, block: Block, maps: Maps, marks: Marks, config: DetectorConfig) -> tuple:
+        extent = self._extent(block)
         listing: Callable = compiled_list
         if on_cpu():  # NumPy shares its memory, and has nothing to compile
             (maps, marks), listing = jax.tree.map(np.asarray, (maps, marks)), list_peaks
@@ -227,6 +215,20 @@ class Scan:
         bins = np.pad(np.floor(positions + 0.5 + 1e-6).astype(np.int32), [(0, spare), (0, 0)])
         measures = jax.device_get(compiled_measures(maps, bins, extent, self.grid))
         return positions, tops, measures, float(centres[box.slices].max())
+
+
+@lru_cache(maxsize=8)
+def _gaussians(config: DetectorConfig, widest: DetectorConfig, spacing: Lengths) -> list[Taps]:
+    """Those of any other config have the shape of the `widest`, and so share a compilation."""
+    reach = None if config == widest else gaussian_reach(gaussian_sigmas(widest.radii, spacing))
+    radii = np.pad(config.radii, (0, widest.scales - config.scales), "edge")
+    return each_gaussian(gaussian_sigmas(radii, spacing), reach)
+
+
+@lru_cache(maxsize=16)
+def _placed(model: Model | None, device: Any) -> tuple:
+    """The variables of its network and of its mask network."""
+    return jax.device_put((model.variables, model.mask_variables) if model else (None,), device)
 
 
 def _room_for(peaks: float) -> int:

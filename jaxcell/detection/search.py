@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from threading import Thread
@@ -42,8 +43,8 @@ CHECKSUMS_PART = 1 << 29
 class Search:
     """Making one reads no voxels.
 
-    `part` tells this volume from others in the same run. `max_bins` limits a block, and a `window`
-    is one that it shares with other small images. `measured` has further channels, by number.
+    `part` tells this volume from others in the same run. `max_bins` limits a block. `measured` has
+    further channels, by number.
     """
 
     detector: Detector
@@ -52,7 +53,6 @@ class Search:
     shard: Shard = Shard()
     part: int = 0
     max_bins: float = math.inf
-    window: Shape | None = None
     measured: dict[int, Volume] = field(default_factory=dict)
 
     @property
@@ -109,12 +109,14 @@ class Search:
         """For this process's share."""
         machine = replace(self.machine, held=self.mask.edges.nbytes if self.mask else 0)
         own, is_wanted = self.share(self.shard), self._is_wanted if self.mask else None
-        plan = self.workload.plan(
-            machine, own if own.size else self.region, is_wanted, self.max_bins
-        )
-        if self.window is None:
-            return plan
-        return replace(plan, layout=replace(plan.layout, window=self.window), threads=Threads(1, 1))
+        region = own if own.size else self.region
+        return self.workload.plan(machine, region, is_wanted, self.max_bins)
+
+    def in_window(self, window: Shape) -> "Search":
+        """With blocks of a shape that other small images share."""
+        other, layout = copy(self), replace(self.plan.layout, window=window)
+        vars(other)["plan"] = replace(self.plan, layout=layout, threads=Threads(1, 1))
+        return other
 
     @cached_property
     def frame(self) -> Frame:
@@ -150,11 +152,11 @@ class Search:
         wanted: np.ndarray = np.array([self._is_wanted(layout[i].write) for i in left], np.bool_)
         return left[wanted], left[~wanted]
 
-    def levels(self, record: RunRecord) -> Levels:
+    def levels(self, record: RunRecord, is_noted: bool = True) -> Levels:
         def measure() -> Levels:
             return replace(self.detector, frame=self.frame).levels()
 
-        return Levels(*record.settle(f"levels-{self.part}", measure))
+        return Levels(*record.settle(f"levels-{self.part}", measure, is_noted))
 
     def _probe(self) -> Box:
         """A tile of the sample shows tissue if any does, and has just been read."""
@@ -182,10 +184,15 @@ class Search:
         done: Results,
         keeps_map: bool = False,
         cluster: "Cluster | None" = None,
+        is_small: bool = False,
     ) -> None:
-        """Add to the record each block that is not `done`."""
-        record.check_input(self.part, self.frame.volume, self._probe)
+        """Add to the record each block that is not `done`.
+
+        An image that `is_small` is known by its blocks' checksums alone, and gets no notes.
+        """
         done, own, layout = done.of_part(self.part), self.share(self.shard), self.plan.layout
+        if len(done) or not is_small:
+            record.check_input(self.part, self.frame.volume, self._probe)
         if done.covers(own):
             return
         left, masked = self.blocks_left(done)
@@ -194,7 +201,7 @@ class Search:
             log.info("Continuing %s: %d of %d blocks are left", name, len(left), len(layout))
         detector = self.detector.reading(self.frame.volume)
         measuring = self.measuring.cached(self._caching(self.measuring.bytes_per_voxel))
-        levels = self.levels(record)
+        levels = self.levels(record, is_noted=not is_small)
         scan = Scan(detector, levels, layout, self.mask, keeps_map, measuring, record.is_shared)
         if "compiling" in vars(self):
             # Meanwhile the first blocks' chunks are decoded.

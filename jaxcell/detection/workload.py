@@ -21,10 +21,12 @@ from jaxcell.peaks.profiles import ray_reach
 from jaxcell.peaks.scale_space import gaussian_reach
 
 # Working memory for each bin: the two maps, after the network the DoG's buffers, and for each
-# channel those on the way to its contrast. A CPU takes a stack plane by plane.
-MAP_BYTES, DETECTOR_BYTES, STREAMED_DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 13, 20
+# channel those on the way to its contrast.
+MAP_BYTES, DETECTOR_BYTES, CONTRAST_BYTES = 8, 24, 20
+# A CPU takes a stack plane by plane. It holds only the marks, and each pool's tissue and screen.
+MARK_BYTES, POOL_BYTES = 6, 30
 # With no network, the scale of the scores is a map too.
-BLOB_BYTES = 16
+BLOB_BYTES = 4
 # A core's time to copy and bin a stored byte.
 STORED_NANOSECONDS = 0.8
 # And for a bin: the blob detector's, a compact network's for each byte that it works on, and
@@ -59,7 +61,8 @@ def map_workload(
     streamed = [n for n in networks if isinstance(n, CompactUNet) and n.streams_through(frame.bins)]
     working = max([working_bytes, *(n.working_bytes for n in networks if n not in streamed)])
     if grid.ndim == 3 and on_cpu():
-        working = max(working, STREAMED_DETECTOR_BYTES) + 4 * (channels - 1)
+        working += MARK_BYTES + POOL_BYTES / math.prod(Pooling.of(grid).size)
+        working += 4 * channels if channels > 1 else 0
     else:
         working = max(working, DETECTOR_BYTES, CONTRAST_BYTES * channels)
     working += sum(getattr(network, "markers", 0) for network in networks)

@@ -100,7 +100,7 @@ def draw_maps(
     def predict(inputs: Array, planes: tuple | None = None) -> tuple[Array, Array | None]:
         inside = inside_of(image.shape, extent)
         logits, markers = _predicted(network, variables, inputs, inside, planes)
-        return _each_plane(chance, is_3d, logits, busy), markers
+        return _in_place(chance, is_3d, logits, busy), markers
 
     if busy is None or wanted is None:
         centres, markers = predict(inputs)
@@ -137,6 +137,18 @@ def _each_plane(function: Callable, is_3d: bool, *stacks: Any) -> Any:
     if not is_3d:
         return function(*stacks)
     return lax.map(lambda own: function(*own), stacks) if on_cpu() else jax.vmap(function)(*stacks)
+
+
+def _in_place(function: Callable, is_3d: bool, stack: Array, other: Array | None) -> Array:
+    """`_each_plane`, where the result can take the memory of the first stack."""
+    if not (is_3d and on_cpu()):
+        return _each_plane(function, is_3d, stack, other)
+
+    def replaced(z: Array, stack: Array) -> Array:
+        plane = function(*jax.tree.map(lambda each: each[z], (stack, other)))
+        return lax.dynamic_update_index_in_dim(stack, plane, z, 0)
+
+    return lax.fori_loop(0, len(stack), replaced, stack)
 
 
 def _at_bins(pools: Numeric, phase: Numeric, shape: Shape, grid: Grid) -> Numeric:

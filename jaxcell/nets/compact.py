@@ -17,6 +17,7 @@ from jaxcell.nets.convolution import (
     Images,
     Inside,
     Logits,
+    as_features,
     dense,
     depth_to_space,
     every,
@@ -74,7 +75,7 @@ class CompactUNet(nn.Module):
             strides += -strides % size + count * size
         return tuple((strides * self.stride).tolist())
 
-    def is_large(self, shape: Shape) -> bool:
+    def _is_large(self, shape: Shape) -> bool:
         """Whether a CPU gains more on an image of this shape than it loses in compiling."""
         values = math.prod(shape) * self.widths[0] / math.prod(self.stride)
         return on_cpu() and values > LARGE_ABOVE[len(shape)] and self._first_kernel[-2:] == (3, 3)
@@ -84,7 +85,7 @@ class CompactUNet(nn.Module):
         is_usual = len(self.stride) == 3 and len(self.widths) == 2 and self.blocks[1] > 0
         pairs_up = (self._first_kernel[0] // 2 + self.blocks[0]) % 2 == 0
         is_deep = shape[0] > MOST_PLANES_WHOLE * self.stride[0]
-        return is_usual and pairs_up and is_deep and self.is_large(shape)
+        return is_usual and pairs_up and is_deep and self._is_large(shape)
 
     @property
     def _first_kernel(self) -> Shape:
@@ -120,23 +121,30 @@ class CompactUNet(nn.Module):
 
         With a first `wanted` plane and one to stop at, the others' values may be anything.
         """
-        stride, (batch, *shape) = in_3d(self.stride), map_shape(images, inside)
-        x, mask = masked_planes(images, inside)
-        x, mask = space_to_depth(x, stride), every(mask, stride)
-        layers = partial(self._layers, cache(self._weights))
-        is_large = batch == 1 and not train and self.is_large(tuple(shape))
-        if is_large and self.streams_through(tuple(shape)):
-            start, stop = (0, shape[0]) if wanted is None else wanted
-            first = 0 if wanted is None else jnp.maximum(start - self.reach[0], 0)
-            lag = self._first_kernel[0] // 2 + int(np.dot(self.blocks, (1, 2, 1)))
-            planes = first // stride[0], (stop + stride[0] - 1) // stride[0]
-            x = slab_by_slab(layers, x, mask, lag, planes)
+        stride, shape = in_3d(self.stride), map_shape(images, inside)
+        network = partial(self._unfolded_layers, cache(self._weights))
+        is_alone = shape[0] == 1 and not train
+        if is_alone and self.streams_through(shape[1:]):
+            start, stop = (0, shape[1]) if wanted is None else wanted
+            inside = jnp.ones(shape, bool) if inside is None else jnp.asarray(inside, bool)
+            planes = jnp.maximum(start - self.reach[0], 0), stop
+            centres, markers = slab_by_slab(
+                network, as_features(images, shape), inside, stride, planes
+            )
         else:
-            way = LargePlanes if is_large else AllPlanes
-            x = layers(x, way(mask, in_3d((2,) * len(self.stride))))
+            way = LargePlanes if is_alone and self._is_large(shape[1:]) else AllPlanes
+            x, mask = masked_planes(images, inside)
+            centres, markers = network(x, way(every(mask, stride), in_3d((2,) * len(self.stride))))
+        return centres.reshape(shape), markers if len(self.stride) == 3 else markers[:, 0]
+
+    @nn.nowrap
+    def _unfolded_layers(
+        self, weights: Weights, x: Array, planes: AllPlanes
+    ) -> tuple[Array, Array]:
+        stride = in_3d(self.stride)
+        x = self._layers(weights, space_to_depth(x, stride), planes)
         centres, markers = jnp.split(x, [math.prod(stride)], axis=-1)
-        markers = markers if len(self.stride) == 3 else markers[:, 0]
-        return depth_to_space(centres, stride).reshape(map_shape(images, inside)), markers
+        return depth_to_space(centres, stride), markers
 
     def _weights(self, name: str, shape: Shape, gain: float = 2.0) -> tuple[Array, Array]:
         spread = math.sqrt(gain / math.prod(shape[:-1]))

@@ -125,13 +125,18 @@ def map_shape(images: Images, inside: Inside | None) -> Shape:
     return images.shape if inside is None else inside.shape
 
 
-def masked_planes(images: Images, inside: Inside | None) -> tuple[Array, Array]:
-    """A batch of 2D or 3D images as features, zero outside, and their mask."""
+def as_features(images: Images, shape: Shape) -> Array:
+    """A batch of 2D or 3D images whose maps have this `shape`."""
     images = jnp.asarray(images)
     images = images if jnp.issubdtype(images.dtype, jnp.floating) else images.astype(jnp.float32)
-    mask = jnp.ones_like(images) if inside is None else jnp.asarray(inside, images.dtype)
-    mask = mask.reshape(len(mask), -1, *mask.shape[-2:], 1)
-    return images.reshape(*mask.shape[:-1], -1) * mask, mask
+    return images.reshape(shape[0], *in_3d(shape[1:]), -1)
+
+
+def masked_planes(images: Images, inside: Inside | None) -> tuple[Array, Array]:
+    """As features that are zero outside, and their mask."""
+    x = as_features(images, shape := map_shape(images, inside))
+    mask = jnp.ones(shape, x.dtype) if inside is None else jnp.asarray(inside, x.dtype)
+    return x * as_features(mask, shape), as_features(mask, shape)
 
 
 def in_3d(sizes: Shape) -> Shape:

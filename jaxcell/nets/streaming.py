@@ -70,10 +70,10 @@ class Slab(AllPlanes):
     A layer cannot see ahead, so its output lags: `lag` counts that, in planes of level 0.
     """
 
-    def __init__(self, mask: Array, most_lag: int, number: Array, rings: Sequence[Array]) -> None:
-        """The `mask` starts so many planes early as the last layer lags by."""
+    def __init__(self, mask: Array, depth: Array, number: Array, rings: Sequence[Array]) -> None:
+        """`mask` is that of one plane, and so many planes as `depth` lie inside the image."""
         super().__init__(mask, (2, 2, 2))
-        self.number, self.most_lag, self.lag = number, most_lag, 0
+        self.depth, self.number, self.lag = depth, number, 0
         self.before, self.rings = iter(rings), list[Array]()
 
     def _planes(self, level: int) -> int:
@@ -106,15 +106,17 @@ class Slab(AllPlanes):
         return self._cropped(jnp.take(x, self._slot(x, level, ages), axis=1, mode="clip"), level, 1)
 
     def convolve(self, x: Array, kernel: Array, level: int) -> Array:
-        planes, is_wide = self._planes(level), kernel.shape[1] > 1
         if len(kernel) == 1:
-            return self._cropped(winograd.within_planes(x, kernel), level, 0)
+            return self._within_planes(x, kernel, level)
         kernel = self._turned(kernel, x, level)
-        if is_wide:
-            y = self._cropped(winograd.within_planes(*planes_as_channels(x, kernel)), level, 0)
+        if kernel.shape[1] > 1:
+            y = self._within_planes(*planes_as_channels(x, kernel), level)
         else:
             y = across_planes(x, kernel)
-        return jnp.moveaxis(y.reshape(1, *y.shape[2:4], planes, -1), 3, 1)
+        return jnp.moveaxis(y.reshape(1, *y.shape[2:4], self._planes(level), -1), 3, 1)
+
+    def _within_planes(self, x: Array, kernel: Array, level: int) -> Array:
+        return self._cropped(winograd.within_planes(x, kernel), level, 0)
 
     def _turned(self, kernel: Array, ring: Array, level: int) -> Array:
         """Over all of a ring's slots. It gives the slab's planes as the channels of one."""
@@ -127,48 +129,66 @@ class Slab(AllPlanes):
         return lax.collapse(reduce(add, taps), 4)
 
     def mask(self, level: int, margins: bool = False) -> Array:
-        start = self.number * SLAB + self.most_lag - self.lag
-        mask = every(_planes_from(self.full_mask, start), (1 << level,) * 3)
+        z = self.number * SLAB - self.lag + np.arange(0, SLAB, 1 << level, np.int32)
+        mask = super().mask(level) * ((z >= 0) & (z < self.depth)).reshape(1, -1, 1, 1, 1)
         widths = [(0, 0), (0, 0), *winograd.margins(mask.shape[2:4]), (0, 0)]
-        return jnp.pad(mask, widths) if margins else mask
+        return computed_once(jnp.pad(mask, widths) if margins else mask)
 
     def forked(self, x: Array, planes: int) -> tuple[Array, Array]:
         ring = self._added(x := computed_once(x), planes, margins=False)
         return x, _planes_from(ring, self._slot(ring, 0, 0))
 
 
-def _planes_from(x: Array, start: Array) -> Array:
-    return lax.dynamic_slice_in_dim(x, start, SLAB, axis=1, allow_negative_indices=False)
+def _planes_from(x: Array, start: Array, count: int = SLAB) -> Array:
+    return lax.dynamic_slice_in_dim(x, start, count, axis=1, allow_negative_indices=False)
+
+
+def _put(whole: Array, planes: Array, start: Array) -> Array:
+    at = [start if axis == 1 else jnp.zeros_like(start) for axis in range(whole.ndim)]
+    return lax.dynamic_update_slice(whole, planes, at, allow_negative_indices=False)
 
 
 def slab_by_slab(
-    layers: Callable[[Array, AllPlanes], Array],
-    x: Array,
-    mask: Array,
-    lag: int,
-    planes: tuple[Any, Any],
-) -> Array:
-    """`layers(x, AllPlanes(mask))` in the memory of one slab, from a first plane up to another.
+    network: Callable[[Array, AllPlanes], tuple[Array, Array]],
+    images: Array,
+    inside: Array,
+    stride: Shape,
+    wanted: tuple[Any, Any],
+) -> tuple[Array, Array]:
+    """A `network`'s map, and its values for each `stride`, from one `wanted` plane up to another.
 
+    It takes the memory of one slab, and the map is written over the planes that have been read.
     On a CPU this lets blocks be several times larger, so that less of the work goes on halos.
-    The layers together look `lag` planes ahead.
     """
-    depth, more = x.shape[1], lag + lag % SLAB
-    x, mask = (jnp.pad(a, [(0, 0), (n, more), *[(0, 0)] * 3]) for a, n in ((x, 0), (mask, lag)))
+    thickness, planes = SLAB * stride[0], images.shape[1] // stride[0]
+    depth = inside[0, :, 0, 0].sum(dtype=jnp.int32)
+    plane = inside[:, :1, :, :, None].astype(images.dtype)
+    mask, lags = every(plane, stride), []
 
-    def step(number: Array, rings: list[Array]) -> tuple[list[Array], Array]:
-        slab = Slab(mask, lag, number, rings)
-        return slab.rings, layers(_planes_from(x, number * SLAB), slab)
+    def step(number: Array, rings: list[Array], images: Array) -> tuple[list[Array], Any]:
+        z = number * thickness + np.arange(thickness, dtype=np.int32)
+        own = _planes_from(images, z[0], thickness) * plane * (z < depth).reshape(1, -1, 1, 1, 1)
+        slab = Slab(mask, (depth + stride[0] - 1) // stride[0], number, rings)
+        results = network(own, slab)
+        lags.append(slab.lag)
+        return slab.rings, results
 
-    def advance(number: Array, state: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
-        rings, result = step(number, state[0])
-        at = number * SLAB
-        return rings, lax.dynamic_update_slice_in_dim(
-            state[1], result, at, axis=1, allow_negative_indices=False
-        )
+    def advance(number: Array, state: tuple) -> tuple:
+        (rings, results), first = step(number, *state[:2]), number * SLAB - lags[0]
 
-    rings, result = jax.eval_shape(step, np.int32(0), [])
-    results = jnp.zeros((*x.shape[:-1], result.shape[-1]), result.dtype)
-    first, stop = planes[0] // SLAB, (planes[1] + lag + SLAB - 1) // SLAB
-    state = lax.fori_loop(first, stop, advance, (jax.tree.map(jnp.zeros_like, rings), results))
-    return state[1][:, lag : lag + depth]
+        def keep(z: Array, wholes: tuple[Array, ...]) -> tuple[Array, ...]:
+            return tuple(
+                _put(whole, _planes_from(result, (z - first) * count, count), z * count)
+                for whole, result, count in zip(wholes, results, (stride[0], 1), strict=True)
+            )
+
+        ends = jnp.maximum(first, 0), jnp.minimum(first + SLAB, planes)
+        return rings, *lax.fori_loop(*ends, keep, state[1:])
+
+    rings, (_, coarse) = jax.eval_shape(step, np.int32(0), [], images)
+    coarse = jnp.zeros((1, planes, *coarse.shape[2:]), coarse.dtype)
+    ends = wanted[0] // thickness, (wanted[1] + lags[0] * stride[0] + thickness - 1) // thickness
+    _, images, coarse = lax.fori_loop(
+        *ends, advance, (jax.tree.map(jnp.zeros_like, rings), images, coarse)
+    )
+    return images[..., :1], coarse

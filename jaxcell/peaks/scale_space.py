@@ -102,23 +102,35 @@ def _combined(
     filters = [[jnp.asarray(weights) for weights in taps] for taps in filters]
     reaches = np.array([[len(weights) // 2 for weights in taps] for taps in filters])
     is_whole = image.ndim != 3 or not on_cpu()
-    widest = reaches.max(axis=0) * (is_whole | (np.arange(image.ndim) > 0))
-    wide = _with_margins(image, widest.tolist(), extent)
+    widest = reaches.max(axis=0)
     corners, sizes = (widest - reaches).tolist(), (image.shape + 2 * reaches).tolist()
     if is_whole:
+        wide = _with_margins(image, widest.tolist(), extent)
         parts = map(partial(lax.dynamic_slice, wide), corners, sizes)
         return combine(list(map(_filtered, parts, filters)))
 
-    def blurred(z: Array, taps: Taps, corner: list[int], size: list[int]) -> Array:
-        near = mirrored(z + np.arange(len(taps[0])) - len(taps[0]) // 2, extent[0])
-        starts = ([each, *np.array(corner[1:], each.dtype)] for each in near)
-        planes = (lax.dynamic_slice(wide, start, (1, *size[1:])) for start in starts)
+    # A ring of the planes within reach, with their margins.
+    slots = min(2 * int(widest[0]) + 1, len(image))
+
+    def added(z: Array, ring: Array) -> Array:
+        wide = _with_margins(image[z], widest[1:].tolist(), extent[1:])
+        return lax.dynamic_update_index_in_dim(ring, wide, z % slots, 0)
+
+    def blurred(ring: Array, z: Array, taps: Taps, corner: list[int], size: list[int]) -> Array:
+        near = mirrored(z + np.arange(len(taps[0])) - len(taps[0]) // 2, extent[0]) % slots
+        starts = ([each, *np.array(corner[1:], each.dtype)] for each in computed_once(near))
+        planes = (lax.dynamic_slice(ring, start, (1, *size[1:])) for start in starts)
         return _filtered(_weighted(taps[0], planes)[0], taps[1:])
 
-    def plane(z: Array) -> Array:
-        return combine(list(map(partial(blurred, z), filters, corners, sizes)))
+    def plane(ring: Array, z: Array) -> tuple[Array, Array]:
+        ahead = z + int(widest[0])
+        ring = lax.fori_loop(
+            jnp.where(z, ahead, 0), jnp.minimum(ahead + 1, len(image)), added, ring
+        )
+        return ring, combine(list(map(partial(blurred, ring, z), filters, corners, sizes)))
 
-    return lax.map(plane, jnp.arange(len(image)))
+    ring = jnp.zeros((slots, *(image.shape + 2 * widest)[1:]), image.dtype)
+    return lax.scan(plane, ring, jnp.arange(len(image)))[1]
 
 
 def _with_margins(image: Array, reach: list[int], extent: Extent) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxcell._core import Box, InputError, Shape
 from jaxcell.blockwise import Block, Layout, Result
-from jaxcell.detection.scan import compiled_maps
+from jaxcell.detection.kernels import compiled_maps
 from jaxcell.io import Volume
 from jaxcell.models import Detector, Levels
 from jaxcell.models.contrast import Pooling
