@@ -302,7 +302,7 @@ def test_shards_deal_out_a_folder_of_images(planes, tmp_path):
 
 def test_a_stopped_folder_continues_unless_a_finished_image_has_changed(tmp_path, monkeypatch):
     options, add = {"model": "none", "voxel_size": 1, "diameter": DIAMETER}, Journal.add
-    images = [make_phantom((90, 90), (1, 1), DIAMETER, 20, seed)[0] for seed in range(3)]
+    images = [make_phantom((90, 90), (1, 1), DIAMETER, 25, seed)[0] for seed in range(3)]
     (folder := tmp_path / "images").mkdir()
     for i, image in enumerate(images):
         tifffile.imwrite(folder / f"{i}.tif", image)

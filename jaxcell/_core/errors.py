@@ -1,8 +1,9 @@
 """The one exception that a user's mistake raises, and the checks that raise it."""
 
+import difflib
 import math
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -54,3 +55,13 @@ def one_of(value: object, choices: Collection[str], name: str) -> str:
     word = str(value).strip().lower()
     require(word in choices, name, f"{', '.join(others)} or {last}, not {value}")
     return word
+
+
+def nearest_or(word: str, known: Iterable[str], otherwise: str) -> str:
+    """The cure for a word that is not `known`.
+
+    >>> nearest_or("diametre", ["diameter", "seed"], "See the manual.")
+    'Did you mean diameter?'
+    """
+    nearest = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
+    return f"Did you mean {nearest[0]}?" if nearest else otherwise

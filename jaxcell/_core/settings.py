@@ -1,7 +1,6 @@
 """Frozen dataclasses of settings, from TOML or JSON."""
 
 import dataclasses
-import difflib
 import tomllib
 import types
 import typing
@@ -9,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxcell._core.errors import InputError
+from jaxcell._core.errors import InputError, nearest_or
 
 
 def read_config[Settings](kind: type[Settings], path: Path) -> Settings:
@@ -31,8 +30,7 @@ def from_mapping[Settings](kind: type[Settings], values: Any, source: object) ->
     for written, value in values.items():
         key = as_key(written)
         if key not in hints:
-            nearest = difflib.get_close_matches(key, hints, n=1, cutoff=0.5)
-            cure = f"Did you mean {nearest[0]}?" if nearest else f"The keys are {', '.join(hints)}."
+            cure = nearest_or(key, hints, f"The keys are {', '.join(hints)}.")
             raise InputError(f"{source}: unknown key {written!r}. {cure}")
         if key in fields:
             raise InputError(f"{source}: {key} is given twice. Keep one.")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
-from jaxcell._core import Box, round_up
-from jaxcell.atlas.alignment import Brain, sampled
-from jaxcell.atlas.warps import centres
+from jaxcell._core import Box
+from jaxcell.atlas.alignment import Brain
+from jaxcell.atlas.warps import interpolated
 
 # The template's longest side has this many voxels: in the search, and where ways to lie compete.
 FINE, COARSE = 44, 26
@@ -61,12 +61,12 @@ def smaller(brain: Brain, voxels: int) -> Brain:
 
 def _on_grid(brain: Brain, step: float) -> tuple[np.ndarray, np.ndarray]:
     """Its values, and the share of tissue."""
-    points = centres(
-        Box.whole(round_up(np.maximum(np.floor(brain.extent / step), 1), 1)), np.full(3, step)
-    )
+    counts = np.maximum(np.floor(brain.extent / step), 1)
+    spans = zip(counts, brain.step, strict=True)
+    indices = [(np.arange(count) + 0.5) * step / own + 0.5 for count, own in spans]
     widths = np.maximum(np.rint(step / brain.step), 1).astype(int)
     values, tissue = (
-        sampled(ndimage.uniform_filter(each, widths, np.float32), brain.extent, points)
+        interpolated(np.pad(ndimage.uniform_filter(each, widths, np.float32), 1), indices)
         for each in (brain.values, brain.tissue.astype(np.float32))
     )
     return values, tissue

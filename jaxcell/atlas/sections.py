@@ -39,7 +39,7 @@ NUMBER = re.compile(r"_s(\d+)", re.I)
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class PlacedSection:
     """`anchoring` has the vectors o, u and v. `size` is the aligned picture's width and height.
 
     Each of the `markers` is x and y in the atlas's plane, and then in the section.
@@ -53,7 +53,7 @@ class Placement:
     target: Shape | None
 
     @classmethod
-    def of(cls, file: Path, about: Json, target: Shape | None) -> "Placement":
+    def of(cls, file: Path, about: Json, target: Shape | None) -> "PlacedSection":
         anchoring = about.get("anchoring") or about.get("ouv") or None
         if isinstance(anchoring, str):
             anchoring = [dict(parse_qsl(anchoring))[name] for name in ANCHORING]
@@ -113,7 +113,7 @@ def _files(path: Path) -> list[Path]:
     return list({f.stem: f for own in list(each)[::-1] for f in own}.values())
 
 
-def _read(path: Path) -> list[Placement]:
+def _read(path: Path) -> list[PlacedSection]:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} does not exist, or is past {MAX_BYTES >> 20} MB. Check the path.")
     with reading(str(path)):
@@ -124,7 +124,7 @@ def _read(path: Path) -> list[Placement]:
             about = content if isinstance(content := json.loads(path.read_bytes()), dict) else {}
         target = tuple(about.get("target-resolution", ())) or None
         return [
-            Placement.of(path, each, target)
+            PlacedSection.of(path, each, target)
             for each in about.get("slices") or about.get("sections", [])
         ]
 
@@ -134,8 +134,8 @@ class Series:
     """Placements by their picture's stem, and by the number after its _s."""
 
     path: Path
-    by_name: dict[str, list[Placement]]
-    by_number: dict[int, list[Placement]]
+    by_name: dict[str, list[PlacedSection]]
+    by_number: dict[int, list[PlacedSection]]
 
     @classmethod
     def read(cls, path: Path) -> "Series":
@@ -148,7 +148,7 @@ class Series:
             raise InputError(f"{path} holds no sections of QuickNII, VisuAlign or DeepSlice.")
         return series
 
-    def placement(self, name: str) -> Placement:
+    def placement(self, name: str) -> PlacedSection:
         """By name, or else by number where one name begins as the other, as a small copy's does."""
         found, numbers = self.by_name.get(name := name.casefold(), []), NUMBER.findall(name)
         if not found and numbers:
@@ -179,7 +179,7 @@ def _begin_alike(ours: str, theirs: str) -> bool:
 class SectionWarp:
     """From y and x in µm from the corner of a section of this `extent`, to the atlas."""
 
-    placement: Placement
+    placement: PlacedSection
     extent: np.ndarray
     atlas_extent: np.ndarray
 
@@ -187,7 +187,9 @@ class SectionWarp:
         return self.placement.in_atlas((points / self.extent)[..., ::-1], self.atlas_extent)
 
 
-def on_its_picture(image: ImageGeometry, placement: Placement, points: np.ndarray) -> ImageGeometry:
+def on_its_picture(
+    image: ImageGeometry, placement: PlacedSection, points: np.ndarray
+) -> ImageGeometry:
     """Checked. Cells of an unknown image are taken to be in the picture that was aligned."""
     size = tuple(placement.size[::-1].astype(int).tolist())
     if len(image.voxel_size) != 2:
@@ -209,7 +211,9 @@ def on_its_picture(image: ImageGeometry, placement: Placement, points: np.ndarra
     return image
 
 
-def section_regions(image: ImageGeometry, placement: Placement, atlas: Annotation) -> Parcellation:
+def section_regions(
+    image: ImageGeometry, placement: PlacedSection, atlas: Annotation
+) -> Parcellation:
     extent = np.multiply(image.shape or (), image.voxel_size)
     warp = SectionWarp(placement, extent, atlas.extent)
     step = np.sqrt(extent.prod() / MEASURING_POINTS)

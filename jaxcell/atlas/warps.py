@@ -1,5 +1,6 @@
 """Smooth maps from one volume to another, and the atlas that they lead to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,21 @@ from jaxcell.atlas.counts import LEFT, OUTSIDE, RIGHT, SIDES, keys_of
 def centres(box: Box, step: np.ndarray) -> np.ndarray:
     """Of a box's voxels, in µm from the volume's corner, along a last axis."""
     return (np.moveaxis(np.indices(box.shape), 0, -1) + np.add(box.start, 0.5)) * step
+
+
+def interpolated(values: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    """Linearly, at every combination of these indices along the last axes. The faces go on.
+
+    >>> interpolated(np.array([[0, 2], [4, 6]]), [np.array([0.5]), np.array([-1, 0.25])]).tolist()
+    [[2.0, 2.5]]
+    """
+    axes = range(-len(indices), 0)
+    for axis in sorted(axes, key=lambda a: len(indices[a]) / values.shape[a]):  # shrink first
+        below = np.floor(indices[axis]).astype(int)
+        share = np.float32(indices[axis] - below).reshape(-1, *[1] * (-1 - axis))
+        low, high = (values.take(i, axis, mode="clip") for i in (below, below + 1))
+        values = low + share * (high - low)
+    return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +57,15 @@ class Warp:
         )
         return np.stack(list(parts), axis=-1)
 
+    def on_lattice(self, places: Sequence[np.ndarray]) -> np.ndarray:
+        """At every combination of these positions along each axis, ten times as fast."""
+        indices = [along / step + 0.5 for along, step in zip(places, self.step, strict=True)]
+        return np.moveaxis(interpolated(self._continued, indices), 0, -1)
+
     def on_grid(self, box: Box, step: np.ndarray) -> np.ndarray:
-        """At the `centres` of a box's voxels, ten times as fast: axis by axis."""
-        values = self._continued
-        for axis, span in enumerate(box.slices):
-            index = (np.arange(span.start, span.stop) + 0.5) * step[axis] / self.step[axis] + 0.5
-            below = np.floor(index).astype(int)
-            share = np.float32(index - below).reshape(-1, *[1] * (2 - axis))
-            low, high = (values.take(i, axis + 1, mode="clip") for i in (below, below + 1))
-            values = low + share * (high - low)
-        return np.moveaxis(values, 0, -1)
+        """At the `centres` of a box's voxels."""
+        spans = zip(box.slices, step, strict=True)
+        return self.on_lattice([(np.r_[span] + 0.5) * length for span, length in spans])
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,8 +19,9 @@ from jaxcell.reporting.plates import Backdrop, comparison_plates, density_plates
 from jaxcell.reporting.style import encoded, suffix_for
 from jaxcell.statistics.analysis import levels_of
 from jaxcell.statistics.brains import check_same_atlas, placed_brain, read_brains
+from jaxcell.statistics.comparisons import SIGNIFICANT
 from jaxcell.statistics.counted import check_alike
-from jaxcell.statistics.heatmaps import SIGNIFICANT, Contrast, GroupMaps
+from jaxcell.statistics.heatmaps import Contrast, GroupMaps
 
 
 def heatmap(

@@ -23,6 +23,7 @@ from jaxcell.io.annotated import write_labelled
 from jaxcell.io.cell_tables import read_record
 from jaxcell.io.folders import points_in, stem
 from jaxcell.io.formats import is_folder
+from jaxcell.io.images import RECORDED
 from jaxcell.io.located import read_points
 from jaxcell.io.points import as_rank, is_points
 from jaxcell.io.suggested import crop_name, note_suggested, with_lower_channels
@@ -175,6 +176,5 @@ def recorded_volume(given: ImageLike, slab: Slab) -> Volume:
     record = slab.image.record
     if (source := record.get("input") or given) is given and holds_cells(given):
         raise InputError(f"The image of {slab.image.name} is not recorded. Give the image itself.")
-    names = "axes", "channel", "background_channel", "level", "time", "series"
-    how = Reading.of(slab.image.voxel_size, **{n: record[n] for n in names if n in record})
+    how = Reading.of(slab.image.voxel_size, **{n: record[n] for n in RECORDED if n in record})
     return with_lower_channels(source, how, how.open(source))

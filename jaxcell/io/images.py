@@ -18,6 +18,8 @@ from jaxcell.io.formats import is_folder, open_source, reading
 from jaxcell.io.places import anchored, name_of
 from jaxcell.io.source import Source
 
+# The keywords that a record keeps of how its image was read.
+RECORDED = ("axes", "channel", "background_channel", "level", "time", "series")
 SECONDS_BEFORE_RETRIES = (0.2, 2.0)
 
 

@@ -17,7 +17,7 @@ from jaxcell._core.types import ImageLike, Json, LengthsLike, ManyPoints, PathLi
 from jaxcell.io.cell_tables import check_whole, read_record
 from jaxcell.io.folders import image_of, points_in
 from jaxcell.io.formats import is_folder, is_image, open_source
-from jaxcell.io.images import Volume, open_image
+from jaxcell.io.images import RECORDED, Volume, open_image
 from jaxcell.io.outputs import digest
 from jaxcell.io.places import is_path
 from jaxcell.io.points import as_rank, read_marks
@@ -268,8 +268,7 @@ def _recorded(sides: Sequence[PointsLike]) -> Iterator[_Recorded]:
 
 def open_recorded(image: ImageLike, cells: Cells, **options: object) -> Volume:
     """The image as it was read for these cells, but for the `options` that are not None."""
-    names = "axes", "channel", "background_channel", "time", "level", "series"
-    every = *((name, cells.record.get(name)) for name in names), *options.items()
+    every = *((name, cells.record.get(name)) for name in RECORDED), *options.items()
     given: Json = {name: value for name, value in every if value is not None}
     return open_image(image, cells.voxel_size, colour=True, **given)
 

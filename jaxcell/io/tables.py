@@ -1,7 +1,6 @@
 """Text tables as people save them: any common separator, decimal mark, title and blank rows."""
 
 import csv
-import difflib
 import io
 import math
 import os
@@ -17,6 +16,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from jaxcell._core import InputError, listed
+from jaxcell._core.errors import nearest_or
 from jaxcell._core.types import DataFrame, TableLike
 
 # Names may hold spaces, so a table of them is never split there.
@@ -342,8 +342,7 @@ def find_column(header: Sequence[str], name: str, source: object, kind: str = "c
         wanted = same(composed(name))
         if len(found := [i for i, cell in enumerate(header) if same(cell) == wanted]) == 1:
             return found[0]
-    nearest = difflib.get_close_matches(name, header, n=1, cutoff=0.5)
-    cure = f"Did you mean {nearest[0]}?" if nearest else f"It has {listed(header, 12) or 'none'}."
+    cure = nearest_or(name, header, f"It has {listed(header, 12) or 'none'}.")
     raise InputError(f"{source} needs one {kind} named {name}. {cure}")
 
 

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy import ndimage
 
 from jaxcell._core import Findings
 from jaxcell.atlas.counts import LEFT, ids_and_sides
 from jaxcell.atlas.orientation import STANDARD, axis_order, reoriented_points
-from jaxcell.atlas.warps import Annotation, Warp
+from jaxcell.atlas.warps import Annotation, Warp, interpolated
 from jaxcell.reporting.fields import BORDER_COLOURS, borders_of
 from jaxcell.reporting.style import for_paper
 
@@ -36,16 +35,16 @@ def borders_picture(sample: np.ndarray, warp: Warp, atlas: Annotation, orientati
     figure.suptitle("The atlas's borders over the sample: orange on its right, blue on its left")
     rows = figure.subplots(len(VIEWS), len(CUTS), height_ratios=ratios)
     for row, (name, cut, down, across, sides) in zip(rows, VIEWS, strict=True):
-        grid = np.meshgrid(*(np.arange(pixel / 2, extent[a], pixel) for a in (across, down)))
+        lattice = [np.arange(pixel / 2, length, pixel) for length in extent]
         first, last = np.percentile(places[:, cut], [0.5, 99.5])
         for axes, share in zip(row, CUTS, strict=True):
-            points = np.full((*grid[0].shape, 3), first + share * (last - first))
-            points[..., across], points[..., down] = grid
-            points = reoriented_points(points, extent, STANDARD, orientation)
-            index = np.moveaxis(points / warp.step - 0.5, -1, 0)
-            grey = ndimage.map_coordinates(sample, index, order=1, mode="nearest")
+            lattice[cut] = np.array([first + share * (last - first)])
+            grey, keys = (
+                each.transpose(cut, down, across)[0]
+                for each in _seen_on(lattice, sample, warp, atlas, orientation)
+            )
             picture = np.clip((grey - low) / (high - low or 1), 0, 1)[..., None].repeat(3, -1)
-            ids, side = ids_and_sides(atlas.keys_at(warp(points)))
+            ids, side = ids_and_sides(keys)
             border = borders_of(ids.clip(0), 1 if is_detailed else 2)
             colours = BORDER_COLOURS[(side[border] == LEFT).astype(int)]
             picture[border] = 0.25 * picture[border] + 0.75 * colours
@@ -55,6 +54,21 @@ def borders_picture(sample: np.ndarray, warp: Warp, atlas: Annotation, orientati
                 axes.text(x, 0.93, letter, color="white", transform=axes.transAxes)
         row[0].set_title(name, loc="left")
     return figure
+
+
+def _seen_on(
+    lattice: list[np.ndarray], sample: np.ndarray, warp: Warp, atlas: Annotation, orientation: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sample and the atlas's keys at every combination of µm along the standard axes."""
+    order = axis_order(STANDARD, orientation)
+    own = [
+        lattice[axis] if letter in STANDARD else length - lattice[axis]
+        for axis, letter, length in zip(order, orientation, warp.extent, strict=True)
+    ]
+    indices = [along / step - 0.5 for along, step in zip(own, warp.step, strict=True)]
+    grey = interpolated(sample, indices)
+    back = np.argsort(order).tolist()
+    return grey.transpose(back), atlas.keys_at(warp.on_lattice(own)).transpose(back)
 
 
 @for_paper

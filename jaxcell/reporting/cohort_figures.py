@@ -14,6 +14,7 @@ from jaxcell._core import Findings
 from jaxcell._core.findings import summarise
 from jaxcell.reporting.style import for_paper
 from jaxcell.statistics.animals import Animals
+from jaxcell.statistics.comparisons import SIGNIFICANT
 from jaxcell.statistics.networks import HUB_PERCENTILE, Network
 from jaxcell.statistics.pls import Components
 
@@ -22,7 +23,6 @@ PAGE = 7.2
 MOST_SHOWN, MOST_NAMED = 40, 100
 MOST_HUBS_NAMED, MOST_EDGES, SCATTERED = 12, 400, (2, 3)
 MAX_NAME = 28
-SIGNIFICANT = 0.05
 RATIO_LIMITS = {1.64: ":", 1.96: "--", 2.58: "-"}
 POSITIVE, NEGATIVE = "#B2182B", "#2166AC"
 DIVISION_COLOURS = [

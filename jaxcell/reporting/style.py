@@ -3,14 +3,12 @@
 import io
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
 from jaxcell._core import one_of
-
-Arguments = ParamSpec("Arguments")
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 # Okabe and Ito's colours, which the colour-blind tell apart.

@@ -13,6 +13,7 @@ from jaxcell.statistics.count_model import Group
 
 TESTS = ("counts", "welch", "rank")
 MIN_COMPARED = 2
+SIGNIFICANT = 0.05
 
 
 def false_discovery(p: np.ndarray) -> np.ndarray:

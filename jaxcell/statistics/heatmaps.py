@@ -18,9 +18,10 @@ from jaxcell.io.places import file_names
 from jaxcell.statistics.analysis import levels_of
 from jaxcell.statistics.brains import Brain
 from jaxcell.statistics.clusters import Clusters, find_clusters
+from jaxcell.statistics.comparisons import SIGNIFICANT
 from jaxcell.statistics.levels import summary_regions
 
-SIGNIFICANT, REGIONS_NAMED = 0.05, 5
+REGIONS_NAMED = 5
 CLUSTER_COLUMNS = (
     *("group_a", "group_b", "cluster", "p", "higher_in", "volume_mm3", "peak_t", "ratio"),
     *("from_anterior_um", "from_superior_um", "from_right_um", "regions"),

@@ -1,6 +1,5 @@
 """All that can be told of a study without the long work."""
 
-import difflib
 import inspect
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 import jaxcell
 from jaxcell._core import InputError, import_extra
+from jaxcell._core.errors import nearest_or
 from jaxcell.atlas.orientation import parse_orientation
 from jaxcell.atlas.reference import Atlas
 from jaxcell.detection.job import open_job
@@ -38,8 +38,7 @@ def _check_keywords(plan: Plan) -> None:
         parameters = inspect.signature(getattr(jaxcell, command)).parameters.values()
         known = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in RESERVED]
         for key in given.keys() - set(known):
-            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
-            cure = f"Did you mean {nearest[0]}?" if nearest else f"It takes {', '.join(known)}."
+            cure = nearest_or(key, known, f"It takes {', '.join(known)}.")
             raise InputError(f"{plan.path}: [{command}] has no key {key}. {cure}")
 
 
