@@ -1,5 +1,7 @@
 """Compiling for prediction, where it is much of a small image's time."""
 
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 from jax import lax
@@ -26,3 +28,10 @@ def with_less_effort(level: int = 1) -> dict[str, object]:
 def computed_once[Values: Numeric](values: Values) -> Values:
     """The values, kept in memory, where XLA would compute them anew within each of their uses."""
     return lax.optimization_barrier(values) if isinstance(values, jax.Array) else values
+
+
+def padded(values: jax.Array, widths: Sequence[tuple[int, int]], fill: float = 0) -> jax.Array:
+    """`jnp.pad`, written in place. XLA would test the bounds at every use, which is slow."""
+    wide = lax.full(np.add(values.shape, np.sum(widths, axis=1)).tolist(), fill, values.dtype)
+    corner = [before for before, _ in widths]
+    return computed_once(lax.dynamic_update_slice(computed_once(wide), values, corner))

@@ -97,7 +97,7 @@ def plane_inputs(voxels: Numeric, phase: Numeric, scaling: Scaling, config: MapC
     noise = jnp.maximum(channels.grey(tissue.noise), scaling.least / 2 + 1e-30)
     pools = jnp.stack([scaling.sign * channels.grey(tissue.level), noise, bar], -1)
     squares = deviations(tissue, pooling) if config.is_screened else None
-    return image, inputs, pools[1:-1, 1:-1], scale, squares
+    return image, computed_once(inputs), pools[1:-1, 1:-1], scale, squares
 
 
 def _asinh(x: Numeric) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxcell._core import Shape
-from jaxcell._core.compiling import computed_once
+from jaxcell._core.compiling import computed_once, padded
 from jaxcell.nets.convolution import convolve, planes_as_channels
 
 # The polynomials are multiplied at these points and at infinity. Whole numbers round worse.
@@ -46,7 +46,7 @@ def along_y_and_x(x: Array, kernel: Array) -> Array:
     """`convolve` with a kernel that is 3 by 3 within planes. Its gradient takes much memory."""
     rows, columns = x.shape[2:4]
     x, kernel = planes_as_channels(x, kernel)
-    x = jnp.pad(x, [(0, 0), (0, 0), *margins((rows, columns)), (0, 0)])
+    x = padded(x, [(0, 0), (0, 0), *margins((rows, columns)), (0, 0)])
     return computed_once(within_planes(x, kernel))[:, :, :rows, :columns]
 
 

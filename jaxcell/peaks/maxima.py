@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Integer
 
-from jaxcell._core.compiling import Numeric, computed_once, on_cpu
+from jaxcell._core.compiling import Numeric, computed_once, on_cpu, padded
 from jaxcell.peaks.arrays import Extent, FloatImage, Image, Scalar, as_float, inside_of
 
 
@@ -37,9 +37,7 @@ def maximum_filter(image: Image) -> FloatImage:
 
 def maximum_within(image: Array, reach: Sequence[tuple[int, int]]) -> Array:
     """Over a few voxels before and after, along each axis."""
-    # Padded once and in place: XLA would test the bounds at every use.
-    wide = jnp.full(np.add(image.shape, np.sum(reach, axis=1)), -jnp.inf, image.dtype)
-    wide = lax.dynamic_update_slice(wide, computed_once(image), [before for before, _ in reach])
+    wide = padded(image, reach, -np.inf)
     for axis, length in enumerate(image.shape):
         kept, count = computed_once(wide), sum(reach[axis]) + 1
         near = (lax.slice_in_dim(kept, i, i + length, axis=axis) for i in range(count))
@@ -72,8 +70,8 @@ def window_maximum(image: Image, radii: Sequence[int]) -> FloatImage:
             )
             return lax.dynamic_update_slice_in_dim(runs, jnp.maximum(first, next_), 0, axis), None
 
-        padded = jnp.pad(image, widths, constant_values=-jnp.inf)
-        return lax.slice_in_dim(lax.scan(widen, padded, jnp.array(shifts))[0], 0, length, axis=axis)
+        wide = jnp.pad(image, widths, constant_values=-jnp.inf)
+        return lax.slice_in_dim(lax.scan(widen, wide, jnp.array(shifts))[0], 0, length, axis=axis)
 
     image = as_float(image)
     for axis, radius in enumerate(radii):

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxtyping import Float, Real
 
 from jaxcell._core import Lengths, Shape
-from jaxcell._core.compiling import Numeric, computed_once, on_cpu
+from jaxcell._core.compiling import Numeric, computed_once, on_cpu, padded
 from jaxcell.peaks.arrays import Extent, FloatImage, Image, Scalar, as_float
 
 TRUNCATE = 3.0
@@ -135,8 +135,7 @@ def _combined(
 
 def _with_margins(image: Array, reach: list[int], extent: Extent) -> Array:
     """Written in place, which is several times faster than gathering all of the image."""
-    wide = jnp.zeros(np.add(image.shape, np.multiply(reach, 2)), image.dtype)
-    wide = lax.dynamic_update_slice(wide, image, reach)
+    wide = padded(image, [(width, width) for width in reach])
     for axis, width in enumerate(reach):
         for first in (-width, extent[axis]) if width else ():
             rows = width + mirrored(first + jnp.arange(width), extent[axis])
