@@ -18,6 +18,7 @@ from jaxcell._core.compiling import with_less_effort
 from jaxcell.detection import kernels
 from jaxcell.models import bundled_model
 from jaxcell.phantoms import make_phantom
+from jaxcell.training import trainer
 
 # The tests spend most of their time compiling, and their workers already fill the cores.
 QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
@@ -50,6 +51,12 @@ def searches_compile_sooner(request):
     kernels.compiled_marks.cache_clear()
     with patch.object(kernels, "with_less_effort", partial(with_less_effort, level)):
         yield
+
+
+@pytest.fixture(autouse=True)
+def short_trainings_compile_sooner(request, monkeypatch):
+    if request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(trainer, "with_less_effort", lambda *_: with_less_effort(0))
 
 
 def pytest_runtest_setup(item):

@@ -34,8 +34,18 @@ def network(request):
 
 
 @cache
-def variables_of(network):
-    return jax.jit(nets.init_variables, static_argnums=0)(network, 0)
+def variables_of(network, inputs=1):
+    """Drawn here, which compiles nothing, and gives the biases values too."""
+    rng = np.random.default_rng(0)
+
+    def drawn(path, like):
+        if like.ndim > 1:
+            return rng.normal(0, np.prod(like.shape[:-1]) ** -0.5, like.shape).astype("f4")
+        is_factor = path[-1].key in ("scale", "var")
+        return rng.normal(is_factor, 0.1, like.shape).astype("f4")
+
+    shapes = jax.eval_shape(lambda: nets.init_variables(network, 0, inputs))
+    return jax.tree.map_with_path(drawn, shapes)
 
 
 def predictor(network):
@@ -144,7 +154,7 @@ def test_wanted_planes_are_those_of_the_whole_and_far_ones_are_not_computed(monk
 @pytest.mark.parametrize("stride", [(1, 2, 2), (2, 2, 2)])
 def test_slabs_agree_with_the_whole_in_padding_channels_and_markers(monkeypatch, stride):
     network = nets.CompactUNet(stride, (4, 8), (1, 2, 1), markers=2)
-    variables = jax.jit(nets.init_variables, static_argnums=(0, 2))(network, 0, 2)
+    variables = variables_of(network, 2)
     images, inside = normal(1, 40, 12, 16, 2), np.zeros((1, 40, 12, 16), bool)
     inside[:, :33, :9, :14] = True
 

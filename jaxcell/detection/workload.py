@@ -49,7 +49,7 @@ def detection_workload(detector: Detector) -> Workload:
     reach += np.add(gaussian_reach(gaussian_sigmas(detector.config.radii, grid.spacing)), 2)
     work = map_workload(detector.frame, networks, reach, working)
     rays = np.add(ray_reach(grid.diameter / 2, grid.spacing), 1)
-    screen = reach + screen_reach(grid) if card else rays
+    screen = reach + screen_reach(grid) if detector.is_screened else rays
     return replace(work, halo=round_up(np.maximum(np.maximum(work.halo, rays), screen), 1))
 
 

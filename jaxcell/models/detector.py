@@ -128,10 +128,14 @@ class Detector:
         method = self.normalisation.method
         return plain._replace(network=network, inputs=architecture.inputs, normalisation=method)
 
+    @property
+    def is_screened(self) -> bool:
+        """Stored models that see globally are not, and find what they always did."""
+        return bool(self.model) and self.grid.ndim == 3 and self.normalisation.method == "local"
+
     def centres_config(self, shape: Shape) -> MapConfig:
-        """Stored models that see globally are not screened, and find what they always did."""
         config = self.map_config(shape, self.model.card.architecture if self.model else None)
-        return config._replace(is_screened=bool(self.model) and config.normalisation == "local")
+        return config._replace(is_screened=self.is_screened)
 
     def gain(self, config: DetectorConfig) -> float:
         """The response that scores 1."""

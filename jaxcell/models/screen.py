@@ -1,7 +1,8 @@
-"""A cheap pass before the network: where does the image show more than its own noise?
+"""A cheap pass before the network: where does a stack show more than its own noise?
 
 Only there can a cell be. The test knows nothing of what a model looks for, so anything passes it
 that is brighter or darker than its surroundings, in any channel. Empty medium does not.
+Sections are not screened: there a network finds true cells that are too faint for such a test.
 """
 
 import math
@@ -18,9 +19,8 @@ from jaxcell.peaks import gaussian_taps
 from jaxcell.peaks.arrays import in_box, inside_of
 from jaxcell.peaks.maxima import maximum_within
 
-# By rank, in deviations of the noise, over a place the size of a cell. It is about the highest
-# that the noise of one block reaches, so no detector could trust a cell that is fainter.
-LEAST_DEVIATIONS = {2: 5.0, 3: 6.5}
+# In deviations of the noise, over a place the size of a cell. The noise of a block stays below.
+LEAST_DEVIATIONS = 6.5
 # In diameters: σ of the sum across planes, and how far along z a place that passes counts.
 ACROSS_PLANES, PLANES_BESIDE = 0.35, 1.0
 # And how far within its plane.
@@ -37,34 +37,33 @@ def deviations(tissue: Tissue, pooling: Pooling) -> Numeric:
 
 def screen_reach(grid: Grid) -> Shape:
     """In bins."""
-    depth = [len(_plane_weights(grid)) // 2 + _planes_beside(grid)][: grid.ndim - 2]
-    return (*depth, *(POOLS_BESIDE * size for size in Pooling.of(grid).size))
+    depth = len(_plane_weights(grid)) // 2 + _planes_beside(grid)
+    return depth, *(POOLS_BESIDE * size for size in Pooling.of(grid).size)
 
 
 def busy_pools(squares: Array, phase: Numeric, extent: Numeric, grid: Grid) -> Array:
-    """A mask of a block's pools, from the `deviations` of its planes, by (z,) channel, y and x.
+    """A mask of a block's pools, from the `deviations` of its planes, by z, channel, y and x.
 
     Pools lie on a grid that is fixed to the volume, so every block decides alike.
     """
-    if grid.ndim == 3:
-        weights, planes = _plane_weights(grid), len(squares)
-        squares = jnp.where(jnp.arange(planes)[:, None, None, None] < extent[0], squares, 0)
-        wide = computed_once(jnp.pad(squares, [(len(weights) // 2,) * 2, *[(0, 0)] * 3]))
-        squares = reduce(jnp.add, (w * wide[i : i + planes] for i, w in enumerate(weights)))
+    weights, planes = _plane_weights(grid), len(squares)
+    squares = jnp.where(jnp.arange(planes)[:, None, None, None] < extent[0], squares, 0)
+    wide = computed_once(jnp.pad(squares, [(len(weights) // 2,) * 2, *[(0, 0)] * 3]))
+    squares = reduce(jnp.add, (w * wide[i : i + planes] for i, w in enumerate(weights)))
     # A square's place is that of the last of its four pools.
-    ends = -((-extent[-2:] - phase) // np.array(Pooling.of(grid).size)) + 1
-    highest = reduce(jnp.maximum, jnp.unstack(jnp.abs(squares), axis=-3))
-    highest = jnp.where(inside_of(highest.shape, jnp.concatenate([extent[:-2], ends])), highest, 0)
-    reach = [(_planes_beside(grid),) * 2, *[(POOLS_BESIDE, POOLS_BESIDE + 1)] * 2][-grid.ndim :]
-    return maximum_within(highest, reach)[..., :-1, :-1] > LEAST_DEVIATIONS[grid.ndim]
+    ends = -((-extent[1:] - phase) // np.array(Pooling.of(grid).size)) + 1
+    highest = reduce(jnp.maximum, jnp.unstack(jnp.abs(squares), axis=1))
+    highest = jnp.where(inside_of(highest.shape, jnp.concatenate([extent[:1], ends])), highest, 0)
+    reach = [(_planes_beside(grid),) * 2, *[(POOLS_BESIDE, POOLS_BESIDE + 1)] * 2]
+    return maximum_within(highest, reach)[:, :-1, :-1] > LEAST_DEVIATIONS
 
 
 def busy_planes(busy: Array, phase: Numeric, box: Numeric, grid: Grid) -> tuple[Array, Array]:
     """The first plane with a busy pool in a `box` of bins, and the one after the last."""
-    size = np.array((1, *Pooling.of(grid).size)[-grid.ndim :])
-    start, stop = box + jnp.pad(phase, (grid.ndim - 2, 0))
+    size = np.array((1, *Pooling.of(grid).size))
+    start, stop = box + jnp.pad(phase, (1, 0))
     own = busy & in_box(busy.shape, start // size, -(-stop // size))
-    is_busy = own.reshape(-1, math.prod(busy.shape[-2:])).any(axis=1)
+    is_busy = own.reshape(len(own), -1).any(axis=1)
     z = jnp.arange(len(is_busy))
     return jnp.where(is_busy, z, len(z)).min(), jnp.where(is_busy, z + 1, 0).max()
 
