@@ -37,11 +37,11 @@ def check_model(model, shape=(260, 310)):
     assert farthest(cut.positions, whole.positions) < 0.01
 
 
-SLOW = ("resunet", "eca-unet", "attention-unet", "mixture")
+SLOW = ("resunet", "eca-unet", "attention-unet")
 
 
 @pytest.mark.parametrize(
-    "arch", ["se-unet", *(pytest.param(a, marks=pytest.mark.slow) for a in SLOW)]
+    "arch", ["se-unet", "mixture", *(pytest.param(a, marks=pytest.mark.slow) for a in SLOW)]
 )
 def test_each_architecture_trains_saves_loads_and_detects(labelled, tmp_path, arch):
     jaxcell.train(labelled[2], tmp_path / "model", arch=arch, config=SMALL, **OPTIONS)

@@ -16,6 +16,8 @@ from jaxcell import InputError
 from jaxcell.phantoms.plain import make_phantom
 from jaxcell.studies import steps as study_steps
 
+pytestmark = pytest.mark.many_blocks
+
 
 @pytest.fixture
 def calls(monkeypatch):
