@@ -126,8 +126,9 @@ class Scan:
     def draw(self, block: Block, voxels: np.ndarray, device: object = None) -> Maps:
         run = partial(compiled_maps(), jax.device_put(voxels, device), *self._surroundings(block))
         networks = zip(_placed(self.detector.model, device), self.configs, strict=False)
+        wanted = self._wanted(block)
         maps, *masks = (
-            run(variables, self._wanted(block), config=config, spares=self.spares)
+            run(variables, wanted, config=config, spares=self.spares)
             for variables, config in networks
         )
         return maps._replace(mask=masks[0].centres) if masks else maps

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxcell._core import Grid, Shape
-from jaxcell._core.compiling import Numeric, computed_once
+from jaxcell._core.compiling import Numeric, computed_once, padded
 from jaxcell.models.contrast import Pooling, Tissue
 from jaxcell.peaks import gaussian_taps
 from jaxcell.peaks.arrays import in_box, inside_of
@@ -48,7 +48,7 @@ def busy_pools(squares: Array, phase: Numeric, extent: Numeric, grid: Grid) -> A
     """
     weights, planes = _plane_weights(grid), len(squares)
     squares = jnp.where(jnp.arange(planes)[:, None, None, None] < extent[0], squares, 0)
-    wide = computed_once(jnp.pad(squares, [(len(weights) // 2,) * 2, *[(0, 0)] * 3]))
+    wide = padded(squares, [(len(weights) // 2, len(weights) // 2), *[(0, 0)] * 3])
     squares = reduce(jnp.add, (w * wide[i : i + planes] for i, w in enumerate(weights)))
     # A square's place is that of the last of its four pools.
     ends = -((-extent[1:] - phase) // np.array(Pooling.of(grid).size)) + 1

@@ -136,7 +136,8 @@ def masked_planes(images: Images, inside: Inside | None) -> tuple[Array, Array]:
     """As features that are zero outside, and their mask."""
     x = as_features(images, shape := map_shape(images, inside))
     mask = jnp.ones(shape, x.dtype) if inside is None else jnp.asarray(inside, x.dtype)
-    return x * as_features(mask, shape), as_features(mask, shape)
+    mask = as_features(mask, shape)
+    return x * mask, mask
 
 
 def in_3d(sizes: Shape) -> Shape:
